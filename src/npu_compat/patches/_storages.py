@@ -1,0 +1,81 @@
+"""NPU storages, and the descriptor that torch_npu keeps with each.
+
+The descriptor holds a dtype, a shape and a format. In a base format the bytes lie as on the CPU;
+in a private one, such as FRACTAL_NZ, they are tiled and padded. `Tensor.set_` rewrites the
+descriptor, so nothing here calls it.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._edits import Function, Wrap
+from ._torch import dtypes_without_storage_class, torch, torch_npu
+
+BASE_FORMATS = {0: "NCHW", 1: "NHWC", 2: "ND", 30: "NCDHW"}
+
+
+def format_of(tensor: Any) -> int:
+    return int(torch_npu.get_npu_format(tensor))
+
+
+def is_private(tensor: Any) -> bool:
+    return format_of(tensor) not in BASE_FORMATS
+
+
+def untyped(storage: Any) -> Any:
+    return storage._untyped_storage if isinstance(storage, torch.TypedStorage) else storage
+
+
+def typed(storage: Any, dtype: Any) -> Any:
+    return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+def size_in_bytes(tensor: Any) -> int:
+    return int(tensor.numel() * tensor.element_size())
+
+
+def view_as(tensor: Any, dtype: Any, size: Any, stride: Any, offset: int = 0) -> Any:
+    """Any view of the tensor's storage."""
+    nothing = tensor.as_strided((0,), (1,), 0).view(torch.uint8)
+    return nothing.view(dtype).as_strided(size, stride, offset)
+
+
+def as_bytes(tensor: Any) -> Any:
+    """The tensor's whole storage, as it lies in memory."""
+    return view_as(tensor, torch.uint8, (tensor.untyped_storage().nbytes(),), (1,))
+
+
+def base_of(storage: Any) -> Any:
+    """A tensor that spans the storage: the descriptor's, unless that is out of date."""
+    return _spanning(torch_npu._C._tensor_construct_from_storage, storage)
+
+
+def _spanning(original: Function, storage: Any) -> Any:
+    base, size = original(storage), untyped(storage).nbytes()
+    if size_in_bytes(base) == size or not size or base.device.type != "npu" or is_private(base):
+        return base
+    if size % base.element_size():
+        return as_bytes(base)
+    return view_as(base, base.dtype, (size // base.element_size(),), (1,))
+
+
+def _to_host(original: Function, storage: Any) -> Any:
+    """torch_npu copies in the descriptor's dtype, and cannot copy every dtype."""
+    if storage.device.type == "npu" and storage.nbytes():
+        base = base_of(storage)
+        if not is_private(base):
+            return as_bytes(base).cpu().untyped_storage()
+    return original(storage)
+
+
+#: With these, saving a storage writes all of its bytes, whatever its descriptor says.
+WHOLE_STORAGE_EDITS = (
+    Wrap("torch_npu:_C._tensor_construct_from_storage", _spanning),
+    Wrap("torch:UntypedStorage.cpu", _to_host),
+)
+
+
+def storage_dtype(base: Any) -> Any:
+    """The dtype under which to save the storage that `base` spans."""
+    return torch.uint8 if base.dtype in dtypes_without_storage_class() else base.dtype

@@ -1,0 +1,96 @@
+"""Loads an IPC message in the process that sent it, which cannot import its own handle.
+
+A memory handle is used again once its block is freed, so it does not identify a tensor. But each
+message has its own slot in a file of reference counters, and slots are handed out in order: a
+message is about a storage if its slot is not before that of the storage's first message.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from ..._edits import Function
+from .. import _storages
+from .._torch import torch
+from ._weak import WeakStorages
+
+
+class _Message(NamedTuple):
+    """The arguments of `rebuild_npu_tensor`, under its names for them."""
+
+    tensor_cls: Any
+    tensor_size: Any
+    tensor_stride: Any
+    tensor_offset: int
+    storage_cls: Any
+    dtype: Any
+    storage_device: int
+    storage_handle: bytes | None
+    storage_size_bytes: int
+    storage_offset_bytes: int
+    requires_grad: bool
+    ref_counter_handle: bytes
+    ref_counter_offset: int
+    event_handle: Any
+    event_sync_required: bool
+
+    @property
+    def key(self) -> Hashable:
+        place = self.storage_handle, self.storage_offset_bytes, self.storage_size_bytes
+        return self.ref_counter_handle, place
+
+
+_sent = WeakStorages()
+#: For each counter file of this process, a byte a slot: whether a load has released it.
+_released: dict[bytes, bytearray] = {}
+os.register_at_fork(after_in_child=_released.clear)
+
+
+def note(tensor: Any, args: tuple[Any, ...]) -> None:
+    if len(args) != len(_Message._fields):  # Another library's reducer made this.
+        return
+    message, storage = _Message(*args), tensor.untyped_storage()
+    _released.setdefault(message.ref_counter_handle, bytearray())
+    known, first = _sent.get(message.key)
+    slot, address = message.ref_counter_offset, storage.data_ptr()
+    if known is None or known._cdata != storage._cdata or slot < first[0]:
+        _sent.put(message.key, storage, (slot, address))
+
+
+def rebuild(original: Function, *args: Any, **kwargs: Any) -> Any:
+    message = _Message(*args, **kwargs)
+    size, stride, dtype = message.tensor_size, message.tensor_stride, message.dtype
+    if message.storage_handle is None or not message.storage_size_bytes:
+        # Some releases rebuild an empty tensor on the CPU.
+        device = torch.device("npu", message.storage_device)
+        tensor = torch.empty_strided(size, stride, dtype=dtype, device=device)
+    elif message.ref_counter_handle in _released:
+        base = _storages.base_of(_take_back(message))
+        tensor = _storages.view_as(base, dtype, size, stride, message.tensor_offset).detach()
+    else:
+        return original(*args, **kwargs)
+    if message.tensor_cls is torch.nn.Parameter:
+        return torch.nn.Parameter(tensor, message.requires_grad)
+    return tensor.requires_grad_(message.requires_grad)
+
+
+def _take_back(message: _Message) -> Any:
+    storage, first = _sent.get(message.key)
+    _release_once(message.ref_counter_handle, message.ref_counter_offset)
+    if storage is None or message.ref_counter_offset < first[0] or storage.data_ptr() != first[1]:
+        raise RuntimeError(
+            "Cannot load this NPU tensor: it was sent as shared memory, and this process has "
+            "freed it since. Keep the tensor until it is loaded, or set NPU_COMPAT_SHARE=copy."
+        )
+    return storage
+
+
+def _release_once(file: bytes, slot: int) -> None:
+    """Unreleased or released twice, a counter keeps its memory from ever being freed."""
+    released = _released[file]
+    released.extend(bytes(max(0, slot + 1 - len(released))))
+    was_released, released[slot] = released[slot], True
+    if not was_released:
+        torch.UntypedStorage._release_ipc_counter_npu(file, slot)
