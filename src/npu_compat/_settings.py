@@ -33,15 +33,16 @@ def automatic() -> Settings:
     return Settings(_lock.enforce(path), [], path)
 
 
-def unpinned() -> Settings:
-    names, complaints = _choose(_environ.read("NPU_COMPAT"))
+def unpinned(chosen: list[str] | None = None) -> Settings:
+    """What the variables ask for, with `chosen` in place of NPU_COMPAT if it is given."""
+    names, complaints = _choose(",".join(chosen) if chosen else _environ.read("NPU_COMPAT"))
     force = _environ.read("NPU_COMPAT_FORCE").lower()
     if force not in ("", *_YES, *_NO):
         complaints.append(f"NPU_COMPAT_FORCE: {force!r} is neither 1 nor 0.")
     return Settings(dict.fromkeys(names, Wish.FORCED if force in _YES else Wish.ON), complaints)
 
 
-def _choose(text: str) -> tuple[set[str], list[str]]:
+def _choose(text: str) -> tuple[list[str], list[str]]:
     words = ["default" if word in _YES else word for word in _names.words(text)]
     only_changes = all(word[0] in "+-" for word in words)
     added, removed = set(_names.DEFAULT if only_changes else ()), set[str]()
@@ -53,4 +54,4 @@ def _choose(text: str) -> tuple[set[str], list[str]]:
             complaints.append(f"NPU_COMPAT: {error}")
         else:
             (removed if word[0] == "-" else added).update(names)
-    return added - removed, complaints
+    return [name for name in _names.ALL if name in added - removed], complaints

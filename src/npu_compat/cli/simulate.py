@@ -1,0 +1,28 @@
+"""Run a command with simulated NPUs."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+
+from .._errors import Problem
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from .. import simulator
+
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command or not command[0]:
+        raise Problem("simulate needs a command, as in `npu-compat simulate python train.py`")
+    environment = simulator.environment()
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        raise Problem(f"cannot run {command[0]}: {error.strerror}") from None
