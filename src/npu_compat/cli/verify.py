@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import os
 import sys
@@ -49,10 +50,8 @@ def _ask_worker(names: list[str], modes: list[str], simulate: bool) -> Iterator[
     environment.update(NPU_COMPAT="off", NPU_COMPAT_LOCK="", NPU_COMPAT_SHARE="")
     command = [sys.executable, "-m", "npu_compat.cli._worker", ",".join(names), *modes]
     print("Importing torch_npu", file=sys.stderr, flush=True)
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as log,
-        subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=log) as worker,
-    ):
+    start = functools.partial(subprocess.Popen, command, env=environment, stdout=subprocess.PIPE)
+    with tempfile.TemporaryFile("w+", errors="replace") as log, start(stderr=log) as worker:
         for line in worker.stdout or ():
             message = json.loads(line)
             if "problem" in message:

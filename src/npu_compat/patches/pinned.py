@@ -132,7 +132,8 @@ def straight_into_one_pinned_buffer() -> None:
 
     _turn_on()
     tensors, writer = [_trials.packed(), _trials.matrix().npu()], mock.Mock()
-    with mock.patch.object(torch.Tensor, "cpu", autospec=True, side_effect=torch.Tensor.cpu) as cpu:
+    cpu = mock.Mock(wraps=torch.Tensor.cpu)
+    with mock.patch.object(torch.Tensor, "cpu", lambda tensor: cpu(tensor)):
         torch.serialization._save(tensors, writer, pickle, 2, False)
     staged = [call[0][1] for call in writer.write_record.call_args_list[-len(tensors) :]]
     pinned = all(torch.empty(0, dtype=torch.uint8).set_(it).is_pinned() for it in staged)

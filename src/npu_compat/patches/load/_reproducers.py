@@ -16,7 +16,7 @@ class _AsWrittenBy271:
 
     def __init__(self, host: Any, requires_grad: bool = False) -> None:
         place = (0, tuple(host.shape), host.stride())
-        self.args = (host._typed_storage(), *place, requires_grad, OrderedDict[Any, Any](), 2)
+        self.args: Any = (host._typed_storage(), *place, requires_grad, OrderedDict(), 2)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return torch_npu.utils.storage._rebuild_npu_tensor, self.args
