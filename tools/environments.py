@@ -114,5 +114,15 @@ def install_project(python: Path) -> None:
     install(python, "--no-deps", "--force-reinstall", ROOT)
 
 
-def remove(name: str) -> None:
-    shutil.rmtree(HOME / name, ignore_errors=True)
+def existing() -> set[str]:
+    return {marker.parent.name for marker in HOME.glob("*/complete")}
+
+
+def shared_by(release: str | None) -> set[str]:
+    """The environments that the release shares with others."""
+    return {f"torch-{torch_for(release)}"} if release else set()
+
+
+def remove_all_but(names: set[str]) -> None:
+    for name in existing() - names:
+        shutil.rmtree(HOME / name)

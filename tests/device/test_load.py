@@ -1,0 +1,174 @@
+import io
+import mmap
+import pickle
+import tarfile
+from pathlib import Path
+
+import pytest
+import torch
+from support import (
+    NZ,
+    SAVES_COPIES,
+    assert_same,
+    format_of,
+    fractal,
+    matrix,
+    our_warnings,
+    raw,
+    reloaded,
+    saved,
+    saved_legacy,
+)
+
+import npu_compat
+
+pytestmark = pytest.mark.patch("load")
+
+OLD_FILE = Path(__file__).parent.parent / "data/written_by_2.7.1.pt"
+
+
+def to_second_device(storage, location):
+    return storage.npu(1) if location == "npu:0" else None
+
+
+@pytest.mark.parametrize(
+    ("map_location", "expected"),
+    [
+        (None, "npu:1"),
+        ("cpu", "cpu"),
+        (torch.device("cpu"), "cpu"),
+        ("npu:0", "npu:0"),
+        ("npu", "npu:1"),
+        (torch.device("npu:0"), "npu:0"),
+        ("meta", "meta"),
+        ({"npu:0": "cpu"}, "cpu"),
+        ({"npu:0": "npu:1"}, "npu:1"),
+        ({"npu:1": "cpu"}, "npu:0"),
+        (lambda storage, location: storage, "cpu"),
+        (lambda storage, location: None, "npu:0"),
+        (to_second_device, "npu:1"),
+    ],
+)
+@pytest.mark.parametrize("weights_only", [None, False])
+def test_a_file_from_2_7_1_goes_where_it_is_told(map_location, expected, weights_only):
+    torch.npu.set_device(1)
+    state = torch.load(OLD_FILE, map_location=map_location, weights_only=weights_only)
+    assert {str(tensor.device) for tensor in state.values()} == {expected}
+    assert state["leaf"].requires_grad and state["leaf"].is_leaf
+    if expected != "meta":
+        assert raw(state["weight"]) == raw(torch.arange(33 * 40).reshape(33, 40).half())
+
+
+def test_loading_onto_the_cpu_leaves_the_npu_alone():
+    torch.load(OLD_FILE, map_location="cpu")
+    assert not torch.npu.is_initialized()
+
+
+@pytest.mark.skipif(not SAVES_COPIES, reason="only these releases write such files")
+@pytest.mark.parametrize("allow_internal_format", [True, False])
+def test_a_private_format_is_restored_as_it_was(allow_internal_format):
+    npu_compat.revert()
+    tensor = fractal(matrix())
+    torch.npu.config.allow_internal_format = allow_internal_format
+    unpatched = format_of(reloaded(tensor))
+    npu_compat.apply("load")
+    loaded = reloaded(tensor, weights_only=True)
+    assert_same(loaded, tensor)
+    assert format_of(loaded) == unpatched
+    assert unpatched == NZ or not allow_internal_format
+
+
+def test_weights_only_admits_two_more_names_and_no_other():
+    allowed = torch._weights_only_unpickler
+    patched = {*allowed._get_user_allowed_globals(), *allowed._get_allowed_globals()}
+    npu_compat.revert()
+    assert patched - {*allowed._get_user_allowed_globals(), *allowed._get_allowed_globals()} <= {
+        "torch_npu.utils.storage._rebuild_npu_tensor",
+        "torch_npu.npu._format.Format",
+    }
+
+
+class CallsGetattr:
+    def __reduce__(self):
+        return getattr, ("text", "upper")
+
+
+@pytest.mark.parametrize("save", [saved, saved_legacy])
+def test_weights_only_still_refuses(save):
+    with pytest.raises(pickle.UnpicklingError, match="Weights only load failed"):
+        torch.load(save(CallsGetattr()), weights_only=True)
+
+
+def test_a_tar_file_is_refused_under_weights_only(tmp_path):
+    with tarfile.open(tmp_path / "old.tar", "w") as tar:
+        tar.addfile(tarfile.TarInfo("storages"), io.BytesIO())
+    with pytest.raises((RuntimeError, pickle.UnpicklingError), match=r"(?i)\btar\b"):
+        torch.load(tmp_path / "old.tar", weights_only=True)
+
+
+@pytest.mark.parametrize("save", [saved, saved_legacy])
+def test_a_missing_device_is_not_blamed_on_weights_only(save):
+    with pytest.raises(RuntimeError) as error:
+        torch.load(save(torch.ones(2)), map_location="npu:9", weights_only=True)
+    assert "weights_only" not in str(error.value)
+
+
+def test_no_memory_is_not_blamed_on_weights_only():
+    def too_much(storage, location):
+        return torch.empty(1 << 36, device="npu").untyped_storage()
+
+    with pytest.raises(RuntimeError, match="out of memory"):
+        torch.load(saved(torch.ones(2)), map_location=too_much, weights_only=True)
+
+
+@pytest.mark.parametrize("as_path", [str, Path])
+@pytest.mark.parametrize(("flags", "expected"), [(mmap.MAP_SHARED, 1), (mmap.MAP_PRIVATE, 0)])
+def test_mmap(tmp_path, as_path, flags, expected):
+    path = as_path(tmp_path / "zeros.pt")
+    torch.save(torch.zeros(4), path)
+    torch.serialization.set_default_mmap_options(flags)
+    torch.load(path, mmap=True).add_(1)
+    assert torch.load(path).tolist() == [expected] * 4
+
+
+@pytest.mark.parametrize(
+    "map_location",
+    ["npu:1", torch.device("npu:1"), {"cpu": "npu:1"}, lambda storage, _: storage.npu(1)],
+)
+def test_a_module_in_a_legacy_file_follows_map_location(map_location):
+    module = torch.nn.Linear(4, 4)
+    module.register_buffer("row", module.weight.detach()[1])
+    loaded = torch.load(saved_legacy(module), map_location=map_location, weights_only=False)
+    assert {str(it.device) for it in loaded.state_dict().values()} == {"npu:1"}
+    assert raw(loaded.weight) == raw(module.weight)
+    assert loaded.row.data_ptr() == loaded.weight.data_ptr() + 16
+
+
+@pytest.mark.parametrize("map_location", [None, "cpu", "cuda:0", {"cuda:1": "cpu"}])
+def test_a_legacy_file_tagged_for_cuda_loads_where_it_did(map_location):
+    tag = b"X\x03\x00\x00\x00cpu", b"X\x06\x00\x00\x00cuda:0"
+    data = saved_legacy(matrix()).getvalue().replace(*tag)
+
+    def load():
+        try:
+            return torch.load(io.BytesIO(data), map_location=map_location, weights_only=False)
+        except Exception:
+            return None
+
+    patched = load()
+    npu_compat.revert()
+    unpatched = load()
+    assert unpatched is not None or map_location != "cpu"
+    if unpatched is not None:
+        assert_same(patched, unpatched)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="older files record no format")
+def test_a_legacy_file_that_was_scrambled_when_saved_gets_a_warning():
+    tensor = fractal(matrix(32, 64))
+    with npu_compat.applied([]):
+        npu_compat.revert()
+        file = saved_legacy(tensor)
+    with our_warnings() as messages:
+        loaded = torch.load(file, weights_only=False)
+    assert len(messages) == (raw(loaded) != raw(tensor))

@@ -1,0 +1,97 @@
+import os
+import pickletools
+from multiprocessing.reduction import ForkingPickler
+
+import pytest
+import torch
+from support import (
+    HAS_IPC,
+    Peer,
+    counting,
+    describe,
+    dumps,
+    fractal,
+    matrix,
+    our_warnings,
+    packed,
+    python,
+    raw,
+)
+
+pytestmark = pytest.mark.patch("share")
+
+
+def on_machine(**variables):
+    os.environ.update(variables, HOSTCANN_NO_IPC="1")
+    return matrix().npu()
+
+
+OBSTACLES = {
+    "driver is 24.1.0": lambda: on_machine(HOSTCANN_DRIVER="24.1.0"),
+    "driver is 25.2.0": lambda: on_machine(HOSTCANN_DRIVER="25.2.0"),
+    "CANN toolkit is 8.2.RC1": lambda: on_machine(HOSTCANN_CANN="8.2.RC1"),
+    "private format": lambda: fractal(matrix()),
+}
+if not HAS_IPC:
+    OBSTACLES = {"has no IPC": lambda: matrix().npu()}
+
+
+@pytest.mark.parametrize("reason", OBSTACLES)
+def test_a_copy_is_sent_with_one_warning(reason):
+    peer, tensor = Peer(patched=False), OBSTACLES[reason]()
+    with our_warnings() as messages:
+        assert peer(describe, tensor) == peer(describe, tensor) == describe(tensor)
+    assert len(messages) == 1
+    assert reason in messages[0] and "writes will not be shared" in messages[0]
+
+
+@pytest.mark.parametrize("reason", OBSTACLES)
+def test_it_is_an_error_where_shared_memory_was_asked_for(reason):
+    tensor = OBSTACLES[reason]()
+    with pytest.raises(RuntimeError, match=reason):
+        torch.multiprocessing.reductions.reduce_tensor(tensor)
+    os.environ["NPU_COMPAT_SHARE"] = "ipc"
+    with pytest.raises(RuntimeError, match=reason):
+        dumps(tensor)
+    module = torch.nn.Module()
+    module.weight = torch.nn.Parameter(OBSTACLES[reason]())
+    for mode in "auto", "copy":
+        os.environ["NPU_COMPAT_SHARE"] = mode
+        for marked in tensor.share_memory_(), tensor.detach(), module.share_memory():
+            with pytest.raises(RuntimeError, match=reason):
+                dumps(marked)
+
+
+def make_message():
+    os.environ["NPU_COMPAT_SHARE"] = "copy"
+    return dumps(torch.nn.Parameter(matrix().bfloat16().to("npu:1")))
+
+
+def test_a_message_outlives_its_sender_and_needs_no_npu_compat(patches):
+    sender = Peer()
+    message = sender(make_message)
+    sender.kill()
+    code = f"""
+import pickle, sys, torch, torch_npu
+for _ in range(2):
+    it = pickle.loads({message!r})
+    print(type(it).__name__, it.device, it.dtype, it.requires_grad, it.cpu().float().sum().item())
+"""
+    total = matrix().bfloat16().float().sum().item()
+    lines = python(code, NPU_COMPAT="off").stdout.splitlines()[-2:]
+    assert lines == [f"Parameter npu:1 torch.bfloat16 True {total}"] * 2
+    assert b"npu_compat" not in message
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float8_e4m3fn])
+def test_a_message_costs_the_view_and_names_only_torchs_helpers(dtype):
+    os.environ["NPU_COMPAT_SHARE"] = "copy"
+    view = packed(1 << 20)[512:576].view(dtype)
+    with counting() as moved, our_warnings() as messages:
+        message = dumps(view)
+    assert len(message) < 2000 and moved["host_bytes"] == 64 and not messages
+    assert raw(ForkingPickler.loads(message)) == raw(view)
+    words = {arg for _, arg, _ in pickletools.genops(message) if isinstance(arg, str)}
+    modules = {"torch", "torch._utils", "torch.storage", "npu:0"}
+    names = {word for word in words - modules if not word.startswith(("_rebuild_", "float"))}
+    assert names == {"_load_from_bytes"}

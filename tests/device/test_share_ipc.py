@@ -1,0 +1,117 @@
+import os
+from multiprocessing.reduction import ForkingPickler
+
+import pytest
+import torch
+import torch_npu
+from support import (
+    Peer,
+    assert_same,
+    counting,
+    describe,
+    dumps,
+    matrix,
+    needs_ipc,
+    our_warnings,
+    packed,
+    raw,
+    round_trip,
+)
+
+pytestmark = [pytest.mark.patch("share"), needs_ipc]
+
+
+def overwrite(tensor):
+    tensor.fill_(7)
+    torch.npu.synchronize()
+
+
+@pytest.mark.parametrize("patched", [True, False])
+@pytest.mark.parametrize("mode", ["", "ipc", " IPC\r"])
+def test_the_receiver_maps_the_senders_memory(patched, mode):
+    os.environ["NPU_COMPAT_SHARE"] = mode
+    peer, tensor = Peer(patched), torch.zeros(8, device="npu")
+    with counting() as moved, our_warnings() as messages:
+        peer(overwrite, tensor[4:])
+    assert tensor.cpu().tolist() == [0] * 4 + [7] * 4
+    assert (moved["host_bytes"], moved["d2d_bytes"], messages) == (0, 0, [])
+
+
+@pytest.mark.parametrize("device", ["npu:0", "npu:1"])
+def test_writes_on_the_current_stream_are_seen_without_waiting_for_the_device(device):
+    peer, tensor = Peer(), torch.zeros(64, device=device)
+    with counting() as moved, torch.npu.stream(torch.npu.Stream(device)):
+        seen = peer(raw, tensor.add_(3))
+    assert seen == raw(torch.full((64,), 3.0))
+    assert moved["syncs"] > 0
+    assert moved["device_syncs"] == 0
+
+
+def test_loaded_by_the_sender_it_aliases_the_original():
+    base = packed()
+    message = dumps(base[512:576].view(torch.float16))
+    for _ in range(2):
+        assert ForkingPickler.loads(message).data_ptr() == base.data_ptr() + 512
+
+
+def test_a_freed_original_never_gives_another_tensors_values():
+    for _ in range(20):
+        message = dumps(torch.full((256,), 1.0).npu())
+        for _ in range(2):
+            other = torch.full((256,), 2.0).npu()
+            round_trip(other)
+            try:
+                assert raw(ForkingPickler.loads(message)) == raw(torch.ones(256))
+            except RuntimeError as error:
+                assert "freed it since" in str(error)
+            torch.npu.ipc_collect()
+
+
+def test_the_sender_may_drop_a_tensor_that_is_on_its_way():
+    peer = Peer()
+    message = dumps(matrix().npu())
+    other = torch.zeros(33, 40).half().npu()
+    assert peer(load_raw, message) == raw(matrix()) != raw(other)
+
+
+def load_raw(message):
+    return raw(ForkingPickler.loads(message))
+
+
+def send_onward(tensor):
+    with our_warnings() as messages:
+        message = dumps(tensor)
+    return message, messages
+
+
+def test_a_received_tensor_goes_onward_by_value():
+    peer, tensor = Peer(), matrix().npu()
+    message, (warning,) = peer(send_onward, tensor)
+    assert "writes will not be shared" in warning and "received" in warning
+    copy = ForkingPickler.loads(message)
+    assert_same(copy, tensor)
+    assert copy.data_ptr() != tensor.data_ptr()
+
+
+def test_a_received_tensor_is_an_error_to_send_onward_in_ipc_mode():
+    os.environ["NPU_COMPAT_SHARE"] = "ipc"
+    with pytest.raises(RuntimeError, match="received"):
+        Peer()(send_onward, matrix().npu())
+
+
+def test_shared_memory_that_was_asked_for_is_shared_even_in_copy_mode():
+    os.environ["NPU_COMPAT_SHARE"] = "copy"
+    peer, marked, plain = Peer(), packed().share_memory_(), packed()
+    peer(overwrite, marked)
+    peer(overwrite, plain)
+    assert (raw(marked), raw(plain)) == (bytes([7] * 1024), raw(packed()))
+
+
+@pytest.mark.parametrize("module", [torch.multiprocessing, torch_npu.multiprocessing])
+def test_reduce_tensor_keeps_its_form(module):
+    tensor = matrix().to("npu:1")
+    reduce = getattr(module.reductions, "reduce_tensor", None) or module.reductions._npu_reduce_tensor
+    rebuild, args = reduce(tensor)
+    assert rebuild is torch_npu.multiprocessing.reductions.rebuild_npu_tensor
+    assert (len(args), args[6]) == (15, 1)
+    assert describe(rebuild(*args)) == describe(tensor)
