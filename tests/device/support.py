@@ -5,6 +5,7 @@ import contextlib
 import io
 import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 import warnings
@@ -79,8 +80,6 @@ def saved(obj, **options):
 
 def saved_legacy(obj):
     """Some releases ignore the argument of `torch.save` that asks for this format."""
-    import pickle
-
     file = io.BytesIO()
     torch.serialization._legacy_save(obj, file, pickle, 2)
     file.seek(0)

@@ -95,7 +95,7 @@ class CallsGetattr:
 
 @pytest.mark.parametrize("save", [saved, saved_legacy])
 def test_weights_only_still_refuses(save):
-    with pytest.raises(pickle.UnpicklingError, match="Weights only load failed"):
+    with pytest.raises(pickle.UnpicklingError, match="getattr was not an allowed global"):
         torch.load(save(CallsGetattr()), weights_only=True)
 
 
@@ -166,9 +166,8 @@ def test_a_legacy_file_tagged_for_cuda_loads_where_it_did(map_location):
 @pytest.mark.skipif(torch.__version__ < "2.10", reason="older files record no format")
 def test_a_legacy_file_that_was_scrambled_when_saved_gets_a_warning():
     tensor = fractal(matrix(32, 64))
-    with npu_compat.applied([]):
-        npu_compat.revert()
-        file = saved_legacy(tensor)
+    npu_compat.revert("save,pickle")
+    file = saved_legacy(tensor)
     with our_warnings() as messages:
         loaded = torch.load(file, weights_only=False)
     assert len(messages) == (raw(loaded) != raw(tensor))

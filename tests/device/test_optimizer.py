@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torch_npu
 from torch.optim.optimizer import _default_to_fused_or_foreach
 
 import npu_compat
@@ -19,6 +20,7 @@ def test_a_step_on_the_cpu_leaves_the_npu_alone(name, foreach):
 
 
 def test_npu_parameters_keep_their_implementation():
+    torch_npu.utils._optim._cann_version = "8.3.RC1"  # Read from a file that is not here.
     _default_to_fused_or_foreach([torch.nn.Parameter(torch.ones(2))], False)
     parameters = [torch.nn.Parameter(torch.ones(2).npu())]
     patched = _default_to_fused_or_foreach(parameters, False)

@@ -60,6 +60,7 @@ def test_a_private_format_keeps_its_values_and_what_format_it_kept(device):
     tensor = fractal(matrix(), device)
     loaded = reloaded(tensor)
     assert_same(loaded, tensor)
+    npu_compat.apply("save")
     assert_same(repickled(tensor), tensor)
     npu_compat.revert()
     assert format_of(loaded) == format_of(reloaded(tensor))

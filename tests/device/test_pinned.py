@@ -10,6 +10,7 @@ import pytest
 import torch
 from support import (
     NZ,
+    SAVES_COPIES,
     Peer,
     assert_same,
     counting,
@@ -78,21 +79,19 @@ def test_a_private_format_is_restored_where_it_was():
     tensor = fractal(matrix())
     pin_saves()
     patched = format_of(reloaded(tensor))
+    npu_compat.revert("pickle")
+    file = saved(tensor)
     pin_saves(False)
     npu_compat.revert()
-    assert patched == format_of(reloaded(tensor))
+    assert patched == format_of(torch.load(file, weights_only=False)) == format_of(reloaded(tensor))
     assert format_of(tensor) == NZ
 
 
 def test_dtype_views_save_together_where_they_did():
     base = packed()
     family = [base, base[512:576].view(torch.float16)]
-    with npu_compat.applied([]):
-        npu_compat.revert()
-        try:
-            saved(family)
-        except RuntimeError:  # As in stock torch.
-            family.pop(0)
+    if not SAVES_COPIES:  # As in stock torch, a storage is saved under one dtype only.
+        family[0] = base.view(torch.float16)
     pin_saves()
     for loaded, source in zip(reloaded(family), family):
         assert_same(loaded, source)

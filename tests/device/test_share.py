@@ -2,6 +2,7 @@
 
 import os
 from multiprocessing.reduction import ForkingPickler
+from operator import methodcaller
 
 import pytest
 import torch
@@ -120,14 +121,11 @@ def test_a_data_loader_yields_sparse_tensors():
     assert [it.to_dense().tolist() for it in loader] == [torch.eye(3).tolist()] * 2
 
 
-def to_npu(batch):
-    return batch.npu()
-
-
 def test_a_data_loader_yields_npu_tensors():
     rows = list(matrix(4, 8))
-    options = {"num_workers": 1, "timeout": 60, "persistent_workers": True}
-    loader = torch.utils.data.DataLoader(rows, batch_size=None, collate_fn=to_npu, **options)
+    os.environ["NPU_COMPAT"] = "share"
+    options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "spawn"}
+    loader = torch.utils.data.DataLoader(rows, None, collate_fn=methodcaller("npu"), **options)
     assert [describe(it) for it in loader] == [describe(it.npu()) for it in rows]
 
 

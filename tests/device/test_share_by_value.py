@@ -12,6 +12,7 @@ from support import (
     dumps,
     fractal,
     matrix,
+    needs_ipc,
     our_warnings,
     packed,
     python,
@@ -29,7 +30,6 @@ def on_machine(**variables):
 OBSTACLES = {
     "driver is 24.1.0": lambda: on_machine(HOSTCANN_DRIVER="24.1.0"),
     "driver is 25.2.0": lambda: on_machine(HOSTCANN_DRIVER="25.2.0"),
-    "CANN toolkit is 8.2.RC1": lambda: on_machine(HOSTCANN_CANN="8.2.RC1"),
     "private format": lambda: fractal(matrix()),
 }
 if not HAS_IPC:
@@ -60,6 +60,17 @@ def test_it_is_an_error_where_shared_memory_was_asked_for(reason):
         for marked in tensor.share_memory_(), tensor.detach(), module.share_memory():
             with pytest.raises(RuntimeError, match=reason):
                 dumps(marked)
+
+
+@needs_ipc
+def test_an_old_toolkit_gets_a_copy(patches):
+    code = """
+import torch, torch_npu
+tensor, pickler = torch.ones(2).npu(), torch.multiprocessing.reducer.ForkingPickler
+assert pickler.loads(pickler.dumps(tensor)).data_ptr() != tensor.data_ptr()
+"""  # Some releases read the toolkit's version as they are imported.
+    done = python(code, NPU_COMPAT=patches, HOSTCANN_CANN="8.2.RC1")
+    assert "the CANN toolkit is 8.2.RC1, and IPC needs 8.3" in done.stderr
 
 
 def make_message():

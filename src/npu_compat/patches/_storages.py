@@ -23,12 +23,24 @@ def is_private(tensor: Any) -> bool:
     return format_of(tensor) not in BASE_FORMATS
 
 
+def in_format(tensor: Any, npu_format: int, is_loaded: bool) -> Any:
+    """A storage that was loaded onto the device is described as flat, and cannot be tiled."""
+    if is_loaded and npu_format not in BASE_FORMATS:
+        tensor = tensor.clone()
+    return torch_npu.npu_format_cast(tensor, npu_format)
+
+
 def untyped(storage: Any) -> Any:
     return storage._untyped_storage if isinstance(storage, torch.TypedStorage) else storage
 
 
 def typed(storage: Any, dtype: Any) -> Any:
     return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+def nbytes(storage: Any) -> int:
+    """Before 2.5, torch_npu replaces the method of this name while it saves."""
+    return int(torch._C.StorageBase.nbytes(untyped(storage)))
 
 
 def size_in_bytes(tensor: Any) -> int:
@@ -43,7 +55,7 @@ def view_as(tensor: Any, dtype: Any, size: Any, stride: Any, offset: int = 0) ->
 
 def as_bytes(tensor: Any) -> Any:
     """The tensor's whole storage, as it lies in memory."""
-    return view_as(tensor, torch.uint8, (tensor.untyped_storage().nbytes(),), (1,))
+    return view_as(tensor, torch.uint8, (nbytes(tensor.untyped_storage()),), (1,))
 
 
 def base_of(storage: Any) -> Any:
@@ -52,7 +64,7 @@ def base_of(storage: Any) -> Any:
 
 
 def _spanning(original: Function, storage: Any) -> Any:
-    base, size = original(storage), untyped(storage).nbytes()
+    base, size = original(storage), nbytes(storage)
     if size_in_bytes(base) == size or not size or base.device.type != "npu" or is_private(base):
         return base
     if size % base.element_size():

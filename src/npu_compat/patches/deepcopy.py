@@ -38,9 +38,14 @@ def _clone(storage: Any) -> Any:
     if not clones_bytes and not _storages.is_private(base):
         return _storages.as_bytes(base).clone()
     clone, npu_format = base.clone(), _storages.format_of(base)
-    if _storages.format_of(clone) != npu_format:
-        clone = torch_npu.npu_format_cast(clone, npu_format)
-    return clone
+    if _storages.format_of(clone) == npu_format:
+        return clone
+    if not _storages.is_private(base):
+        return torch_npu.npu_format_cast(clone, npu_format)
+    # allow_internal_format has been turned off since, so no cast would give this format.
+    like = {"dtype": base.dtype, "device": base.device, "acl_format": npu_format}
+    clone = torch.ops.npu.unsafe_empty_with_format(base.shape, keep_format=True, **like)
+    return torch.ops.npu.copy_memory_(clone, base, True)
 
 
 def dtype_view() -> None:

@@ -30,7 +30,11 @@ def _rebuild_npu_tensor(original: Function, storage: Any, *args: Any) -> Any:
     if device.type != "npu":
         return original(storage, *args)
     with torch.npu.device(device):
-        return original(storage, *args)
+        tensor, npu_format = original(storage, *args), args[-1]
+    if tensor.device != device or tensor.requires_grad or isinstance(npu_format, bool):
+        return tensor
+    is_flat = not _storages.is_private(tensor)
+    return _storages.in_format(tensor, int(npu_format), is_loaded=is_flat)
 
 
 def _load_from_bytes(original: Function, data: bytes) -> Any:

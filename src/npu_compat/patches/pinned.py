@@ -33,6 +33,8 @@ _thread = _Thread()
 class _Writer:
     def __init__(self, zip_file: Any) -> None:
         self.storages: dict[str, Any] = {}
+        #: The storages that the file is to name as the CPU's.
+        self.as_host: set[int] = set()
         self._zip_file = zip_file
         self._buffer: Any = None
         self._skips_data = torch.serialization._serialization_tls.skip_data
@@ -83,9 +85,12 @@ class _NotesStorages:
 
         def persistent_id(pickler: Any, obj: Any) -> Any:
             identity = identify(pickler, obj)
-            if identity is not None:
-                writer.storages[f"data/{identity[2]}"] = _storages.untyped(obj)
-            return identity
+            if identity is None:
+                return None
+            kind, storage_type, key, location, size = identity
+            storage = writer.storages[f"data/{key}"] = _storages.untyped(obj)
+            location = "cpu" if storage._cdata in writer.as_host else location
+            return kind, storage_type, key, location, size
 
         cls.persistent_id = persistent_id
 
@@ -111,6 +116,13 @@ def _save(original: Function, obj: Any, zip_file: Any, pickle_module: Any, *args
 def _reduce_ex(original: Function, tensor: Any, protocol: int) -> Any:
     if _thread.writer is None or tensor.device.type != "npu":
         return original(tensor, protocol)
+    plain = torch.empty(0, device=tensor.device) if _storages.is_private(tensor) else None
+    if plain is not None and original(plain, protocol)[0] is not torch._utils._rebuild_tensor_v2:
+        # The override is in force, and its reader restores a format only from a CPU storage.
+        storage = tensor.untyped_storage()
+        if tensor.dtype != _storages.base_of(storage).dtype:
+            return original(tensor, protocol)
+        _thread.writer.as_host.add(storage._cdata)
     return _stock_form.reduce(tensor, protocol)
 
 

@@ -27,6 +27,8 @@ def _edits() -> list[Wrap]:
     if hasattr(torch._weights_only_unpickler, "_get_user_allowed_globals"):
         target = "torch._weights_only_unpickler:_get_user_allowed_globals"
         edits.append(Wrap(target, _npu_files.allowed_globals))
+    if torch.__version__ < "2.6":
+        edits.append(Wrap("torch:UntypedStorage._set_from_file", _legacy.set_from_file))
     return edits
 
 

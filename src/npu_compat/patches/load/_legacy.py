@@ -11,7 +11,7 @@ from typing import Any
 import _npu_compat_hook as hook
 
 from ..._edits import Function
-from .._storages import BASE_FORMATS
+from .. import _storages
 from .._torch import torch
 from ._call import thread
 
@@ -54,10 +54,23 @@ def _honoured(map_location: Any) -> Any:
     return place
 
 
+def set_from_file(original: Function, storage: Any, *args: Any) -> Any:
+    """torch fills a device storage through a tensor that torch_npu before 2.6 misreads."""
+    if storage.device.type != "npu" or not storage.nbytes():
+        return original(storage, *args)
+    base = _storages.base_of(storage)
+    if _storages.is_private(base):
+        return original(storage, *args)
+    host = torch.empty(storage.nbytes(), dtype=torch.uint8, device="cpu")
+    original(host.untyped_storage(), *args)
+    _storages.as_bytes(base).copy_(host)
+    return storage
+
+
 def set_tensor_metadata(original: Function, tensor: Any, metadata: dict[str, bool]) -> Any:
     if thread.call and thread.call.late_copies is not None:
         formats = {key.split("/")[1] for key in metadata if key.startswith("npu_format_/")}
-        if private := formats - set(BASE_FORMATS.values()):
+        if private := formats - set(_storages.BASE_FORMATS.values()):
             hook.warn(
                 f"this legacy file holds a {private.pop()} tensor that was saved without the "
                 "`save` patch, so its values are scrambled."

@@ -52,7 +52,7 @@ def rebuild(original: Function, storage: Any, *args: Any) -> Any:
     tensor = source.to(_destination(_storages.untyped(storage)))
     # The oldest files have a bool here.
     if tensor.device.type == "npu" and not isinstance(npu_format, bool):
-        tensor = torch_npu.npu_format_cast(tensor, int(npu_format))
+        tensor = _storages.in_format(tensor, int(npu_format), is_loaded=tensor is source)
     if thread.call and thread.call.late_copies is not None and tensor is not source:
         thread.call.late_copies.append((tensor, source))
     tensor.requires_grad = requires_grad

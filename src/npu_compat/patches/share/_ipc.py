@@ -10,6 +10,7 @@ from .._storages import is_private
 from .._torch import torch_npu
 
 # torch_npu does not check these. On older ones it is the receiver that fails, or reads zeros.
+# A version that cannot be read, as in some containers, is no reason to give up on IPC.
 _OLDEST = {"DRIVER": ("driver", (25, 3)), "CANN": ("CANN toolkit", (8, 3))}
 
 

@@ -1,0 +1,128 @@
+"""Generated tensors, against stock torch on the CPU and against the unpatched release.
+
+Each difference that is allowed here is listed in docs/patches.md.
+"""
+
+import copy
+import os
+import pickle
+import warnings
+
+import pytest
+import torch
+from families import build, families, observe
+from hypothesis import given
+from support import HAS_IPC, Tagged, pin_saves, reloaded, round_trip, saved
+
+import npu_compat
+from npu_compat.patches._torch import stock
+
+
+def pinned(tensors):
+    pin_saves()
+    try:
+        return reloaded(tensors)
+    finally:
+        pin_saves(False)
+
+
+def legacy(tensors):
+    file = saved(tensors, _use_new_zipfile_serialization=False)
+    return torch.load(file, weights_only=False)
+
+
+def by_value(tensors):
+    os.environ["NPU_COMPAT_SHARE"] = "copy"
+    return round_trip(tensors)
+
+
+OPERATIONS = {
+    "deepcopy": copy.deepcopy,
+    "pickle": lambda tensors: pickle.loads(pickle.dumps(tensors)),
+    "save": reloaded,
+    "legacy": legacy,
+    **({"pinned": pinned} if torch.__version__ >= "2.7" else {}),
+    "by value": by_value,
+    **({"ipc": round_trip} if HAS_IPC else {}),
+}
+
+
+def attempt(operation, tensors):
+    try:
+        return observe(operation(tensors))
+    except Exception:
+        return None
+
+
+def in_stock_torch(name, tensors):
+    """torch_npu's own `__reduce_ex__` changes CPU tensors too, so torch's is put back."""
+    npu_compat.revert()
+    overridden = torch.Tensor.__reduce_ex__
+    torch.Tensor.__reduce_ex__ = stock("torch._tensor:Tensor.__reduce_ex__")
+    try:
+        return attempt(round_trip if name in ("by value", "ipc") else OPERATIONS[name], tensors)
+    finally:
+        torch.Tensor.__reduce_ex__ = overridden
+
+
+def allowed_differences(name, drawn):
+    private = any(family.private for family in drawn)
+    if name == "deepcopy":
+        return set()
+    if name == "by value" or (name == "ipc" and private):
+        return {"layout", "ties"}
+    if name == "ipc" and any(it.dtype.is_complex for family in drawn for it in family.members):
+        return {"layout", "ties"}
+    if name == "legacy":
+        return {"device", "layout", "ties"} if private else {"device"}
+    return {"layout", "ties"} if private else set()
+
+
+def build_all(drawn, on_npu):
+    warnings.simplefilter("ignore")
+    return [tensor for family in drawn for tensor in build(family, on_npu)]
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_with_every_patch_the_npu_is_as_the_cpu_in_stock_torch(name):
+    @given(families)
+    def check(drawn):
+        tensors, on_cpu = build_all(drawn, on_npu=True), build_all(drawn, on_npu=False)
+        if name in ("by value", "ipc"):
+            if any(type(it) is Tagged for it in tensors):
+                return
+            # Stock torch forgets that a CPU tensor it shares is conjugated.
+            on_cpu = [it.resolve_conj() if it.is_conj() else it for it in on_cpu]
+        source = observe(tensors)
+        expected = in_stock_torch(name, on_cpu)
+        if expected is None:
+            return
+        npu_compat.apply("all")
+        actual = observe(OPERATIONS[name](tensors))
+        expected["device"] = source["device"]
+        expected["format"] = source["format"] if name == "deepcopy" else actual["format"]
+        if name in ("by value", "ipc"):
+            expected["class"] = source["class"]
+            expected["requires_grad"] = source["requires_grad"]
+        for aspect in expected.keys() - allowed_differences(name, drawn):
+            assert actual[aspect] == expected[aspect], aspect
+        assert observe(tensors) == source
+
+    check()
+
+
+@pytest.mark.parametrize("name", ["deepcopy", "pickle", "save", "legacy"])
+def test_with_the_default_set_what_worked_gives_the_same(name):
+    @given(families)
+    def check(drawn):
+        npu_compat.revert()
+        values = observe(build_all(drawn, on_npu=False))["values"]
+        unpatched = attempt(OPERATIONS[name], build_all(drawn, on_npu=True))
+        if unpatched is None or unpatched["values"] != values:
+            return
+        npu_compat.apply()
+        actual = observe(OPERATIONS[name](build_all(drawn, on_npu=True)))
+        for aspect in actual:
+            assert actual[aspect] == unpatched[aspect], aspect
+
+    check()
