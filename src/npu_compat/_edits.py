@@ -11,6 +11,7 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import wrapt
@@ -25,6 +26,9 @@ class Wrap(NamedTuple):
     wrapper: Function
     #: Whether `inspect.signature` should show the wrapper's arguments.
     new_signature: bool = False
+    #: Whether pickles name the function. One that is replaced while a thread is pickling it, or
+    #: while a message that holds it waits in a queue, would fail to pickle.
+    keep_identity: bool = False
 
 
 def _resolve(target: str) -> tuple[Any, str, Any]:
@@ -90,6 +94,33 @@ class _Site:
             function = getattr(function, "__dict__", {}).get("__wrapped__")
 
 
+def _forward(*args: Any, _stand_in: Function, **kwargs: Any) -> Any:
+    return _stand_in(*args, **kwargs)
+
+
+class _SiteInPlace(_Site):
+    """A function that stays where it is, with code that forwards its calls to the stand-in."""
+
+    def __init__(self, function: Any) -> None:
+        code, scope = function.__code__, function.__globals__
+        twin = FunctionType(code, scope, function.__name__, function.__defaults__)
+        twin.__kwdefaults__ = function.__kwdefaults__
+        super().__init__(twin)
+        self._function = function
+        _sites[id(function)] = self
+
+    def occupy(self, target: str) -> None:
+        defaults = self.original.__kwdefaults__ or {}
+        self._function.__kwdefaults__ = {**defaults, "_stand_in": self.stand_in}
+        self._function.__code__ = _forward.__code__
+        self._function.__signature__ = inspect.signature(self.original)
+
+    def vacate(self) -> bool:
+        self._function.__code__ = self.original.__code__
+        self._function.__kwdefaults__ = self.original.__kwdefaults__
+        return vars(self._function).pop("__signature__", None) is not None
+
+
 _sites: weakref.WeakValueDictionary[int, _Site] = weakref.WeakValueDictionary()
 
 
@@ -101,7 +132,8 @@ class Edit:
         if not callable(current):
             raise TypeError(f"{wrap.target} is not a function")
         self.wrap = wrap
-        self._site = site = _sites.get(id(current)) or _Site(current)
+        in_place = wrap.keep_identity and getattr(current, "__closure__", True) is None
+        self._site = site = _sites.get(id(current)) or (_SiteInPlace if in_place else _Site)(current)
         site.wraps.append(wrap)
         try:
             site.compose()

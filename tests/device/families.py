@@ -60,13 +60,15 @@ def build(family, on_npu):
     base = base.view(family.dtype) if size else torch.empty(0, dtype=family.dtype)
     base = base.reshape(family.shape).clone()
     if on_npu:
+        torch.npu.config.allow_internal_format = True
         base = fractal(base, family.device) if family.private else base.to(family.device)
-    return [_member(base, member) for member in family.members]
+    return [_member(base, member, family.private) for member in family.members]
 
 
-def _member(base, member):
+def _member(base, member, private):
     tensor = base.detach() if member.dtype == base.dtype else base.view(member.dtype)
-    for view in member.views:
+    # Nor can it clone one that is transposed, as Parameter's deepcopy does.
+    for view in [] if private and member.kind == "parameter" else member.views:
         tensor = VIEWS[view](tensor)
     tensor = tensor.detach()
     has_grad = tensor.is_floating_point()
@@ -81,8 +83,7 @@ def _member(base, member):
 
 def observe(tensors):
     """All that a program can see of the tensors, as a list of their values for each aspect."""
-    storages = [it.untyped_storage() for it in tensors]
-    places = [it._cdata if it.nbytes() else None for it in storages]
+    places = [it.untyped_storage()._cdata if it.numel() else None for it in tensors]
     return {
         "values": [(it.dtype, tuple(it.shape), raw(it)) for it in tensors],
         "class": [type(it) for it in tensors],

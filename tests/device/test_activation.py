@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import FunctionType
 
 import pytest
 import torch
@@ -108,11 +109,16 @@ def functions():
     owners += [it for owner in owners for it in vars(owner).values() if type(it) is type]
     owners += [torch.Tensor]
     return {
-        (id(owner), name): it
+        (id(owner), name): (it, it.__code__ if type(it) is FunctionType else None)
         for owner in owners
         for name, it in vars(owner).items()
         if callable(it)
     }
+
+
+def are_identical(now, before):
+    same = (now[key][0] is it and now[key][1] is code for key, (it, code) in before.items())
+    return now.keys() == before.keys() and all(same)
 
 
 @pytest.mark.parametrize("order", [list, reversed])
@@ -121,12 +127,10 @@ def test_reverting_puts_back_the_very_same_objects(order):
     modules = set(sys.modules)
     npu_compat.apply("all", force=True)
     assert set(sys.modules) == modules and not torch.npu.is_initialized()
-    assert any(before.get(key) is not it for key, it in functions().items())
+    assert not are_identical(functions(), before)
     for patch in order(PATCHES):
         npu_compat.revert(patch.name)
-    after = functions()
-    assert after.keys() == before.keys()
-    assert all(after[key] is it for key, it in before.items())
+    assert are_identical(functions(), before)
 
 
 def test_the_examples_round_trip_runs():

@@ -116,10 +116,12 @@ def test_with_the_default_set_what_worked_gives_the_same(name):
     @given(families)
     def check(drawn):
         npu_compat.revert()
-        values = observe(build_all(drawn, on_npu=False))["values"]
+        right = observe(build_all(drawn, on_npu=False))
         unpatched = attempt(OPERATIONS[name], build_all(drawn, on_npu=True))
-        if unpatched is None or unpatched["values"] != values:
+        if not unpatched or any(unpatched[it] != right[it] for it in ("values", "requires_grad")):
             return
+        if name == "legacy" and any(family.private for family in drawn):
+            return  # Unpatched, some releases give whatever the memory last held.
         npu_compat.apply()
         actual = observe(OPERATIONS[name](build_all(drawn, on_npu=True)))
         for aspect in actual:

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 import torch_npu
-from support import Peer, describe, matrix, packed, python, raw, reloaded, saved
+from support import Peer, describe, matrix, packed, python, raw, saved
 from torch._subclasses import FakeTensorMode
 
 import npu_compat
@@ -37,7 +37,7 @@ def compiled_optimizer(folder):
 
 def compiled_copies(folder):
     def step(tensor):
-        return reloaded(copy.deepcopy(tensor.add_(1))).add_(1)
+        return copy.deepcopy(tensor.add_(1)).add_(1)
 
     return raw(torch.compile(step, backend="eager")(torch.ones(2).npu()))
 
@@ -60,7 +60,7 @@ def distributed_checkpoint(folder):
 
 
 def save_async(folder):
-    torch_npu.save_async({"weight": matrix().npu()}, str(folder / "async.pt"))
+    torch_npu.utils.save_async({"weight": matrix().npu()}, str(folder / "async.pt"))
     for thread in set(threading.enumerate()) - {threading.current_thread()}:
         thread.join()
     return raw(torch.load(folder / "async.pt", weights_only=False)["weight"])

@@ -11,6 +11,7 @@ from support import (
     fractal,
     matrix,
     packed,
+    pin_saves,
     python,
     raw,
     reloaded,
@@ -84,3 +85,16 @@ def test_map_location_still_decides():
     data = saved(matrix().to("npu:1")).getvalue()
     assert_same(torch.load(io.BytesIO(data), map_location="cpu"), matrix())
     assert_same(repickled(matrix().npu()), matrix().npu())
+
+
+@pytest.mark.skipif(not SAVES_COPIES, reason="only here does it change what a pinned save is given")
+def test_a_pinned_save_still_works():
+    pin_saves()
+    for tensor in matrix().npu(), fractal(matrix()):
+        assert_same(reloaded(tensor), tensor)
+
+
+@pytest.mark.skipif(not SAVES_COPIES, reason="others leave the tensor to torch")
+def test_an_empty_tensor_stays_on_its_device():
+    tensor = torch.empty(0, 3, device="npu:1")
+    assert_same(reloaded(tensor), tensor)

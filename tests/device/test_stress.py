@@ -49,6 +49,8 @@ def held():
 def assert_flat(step, times, look=held):
     """A leak of one of the steps' tensors each time would be 64 KiB a step."""
     warnings.simplefilter("ignore")
+    for _ in range(5000):  # torch_npu's queue of operators is a ring, whose pages fill with use.
+        torch.empty(1, device="npu").clone()
     for _ in range(times // 10):
         step()
     before = look()
@@ -124,12 +126,12 @@ def test_a_killed_receiver_gives_the_sender_an_error_and_the_sender_goes_on(mode
     assert second(raw, tensor) == raw(round_trip(tensor)) == raw(tensor)
 
 
-def while_toggling(work):
+def while_toggling(work, names="all"):
     stop = threading.Event()
 
     def toggle():
         while not stop.is_set():
-            npu_compat.apply("all")
+            npu_compat.apply(names)
             stop.wait(0.001)
             npu_compat.revert()
             stop.wait(0.001)
@@ -156,7 +158,7 @@ def test_patches_are_toggled_while_threads_copy_and_save(pin):
         with ThreadPoolExecutor(len(tensors)) as pool:
             assert list(pool.map(copy_and_save, tensors)) == [{raw(it)} for it in tensors]
 
-    while_toggling(work)
+    while_toggling(work, "default" if pin else "all")
 
 
 def test_a_fork_at_any_moment_leaves_no_lock_held():

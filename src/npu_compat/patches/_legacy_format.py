@@ -49,7 +49,7 @@ class _PlainTensors:
         reduced = inherited(obj) if inherited else NotImplemented
         if reduced is not NotImplemented or not isinstance(obj, torch.Tensor):
             return reduced
-        if obj.device.type != "npu":
+        if obj.device.type != "npu" or not obj.untyped_storage().nbytes():
             return NotImplemented
         rebuild, args, *rest = obj.__reduce_ex__(torch.serialization.DEFAULT_PROTOCOL)
         return *self._plain(rebuild, args, obj.device), *rest

@@ -45,6 +45,9 @@ def _adapt(rebuild: Function, args: tuple[Any, ...]) -> Reduction:
     storage, *place, requires_grad, hooks = args[:6]
     dtype, *metadata = args[6:] if rebuild is v3 else (storage.dtype, *args[6:])
     storage = _storages.untyped(storage)
+    if not storage.nbytes():  # These releases would load it on the CPU.
+        stand_in = torch.zeros(16, dtype=torch.uint8, device="cpu").to(storage.device)
+        storage = stand_in.untyped_storage()
     base = _storages.base_of(storage)
     # torch.save takes each storage under one dtype only.
     carrier = _storages.storage_dtype(base)
@@ -54,4 +57,4 @@ def _adapt(rebuild: Function, args: tuple[Any, ...]) -> Reduction:
     if _storages.is_private(base) and not metadata:
         rebuild = torch_npu.utils.storage._rebuild_npu_tensor
         return with_grad((rebuild, (*common, _storages.format_of(base))), requires_grad)
-    return rebuild, args
+    return rebuild, (common[0], *args[1:])

@@ -13,7 +13,7 @@ from typing import Any
 
 from .._edits import Function, Wrap
 from .._patch import Patch
-from . import _legacy_format, _stock_form, _storages, _trials
+from . import _legacy_format, _staging, _stock_form, _storages, _trials
 from ._torch import torch
 
 # A pickled storage names its device within this many bytes.
@@ -45,10 +45,12 @@ def _load_from_bytes(original: Function, data: bytes) -> Any:
 
 
 def _edits() -> list[Wrap]:
-    edits = [Wrap("torch.storage:_load_from_bytes", _load_from_bytes)]
+    edits = [Wrap("torch.storage:_load_from_bytes", _load_from_bytes, keep_identity=True)]
     if _stock_form.is_overridden():
-        edits.append(Wrap(_stock_form.TARGET, _reduce_ex))
-        edits.append(Wrap("torch_npu.utils.storage:_rebuild_npu_tensor", _rebuild_npu_tensor))
+        # With the data left on the device, these releases' own pinned save would raise.
+        edits += [Wrap(_stock_form.TARGET, _reduce_ex), _staging.EDIT]
+        target = "torch_npu.utils.storage:_rebuild_npu_tensor"
+        edits.append(Wrap(target, _rebuild_npu_tensor, keep_identity=True))
     return [*edits, *_legacy_format.EDITS, *_storages.WHOLE_STORAGE_EDITS]
 
 

@@ -22,7 +22,7 @@ def _edits() -> list[Wrap]:
         Wrap(f"{npu}:_legacy_load", _legacy.load),
         Wrap("torch._utils:set_tensor_metadata", _legacy.set_tensor_metadata),
         Wrap("torch.serialization:_get_restore_location", _npu_files.get_restore_location),
-        Wrap("torch_npu.utils.storage:_rebuild_npu_tensor", _npu_files.rebuild),
+        Wrap("torch_npu.utils.storage:_rebuild_npu_tensor", _npu_files.rebuild, keep_identity=True),
     ]
     if hasattr(torch._weights_only_unpickler, "_get_user_allowed_globals"):
         target = "torch._weights_only_unpickler:_get_user_allowed_globals"

@@ -23,7 +23,7 @@ def _edits() -> list[Wrap]:
     ]
     if _ipc.is_in_release():
         target = "torch_npu.multiprocessing.reductions:rebuild_npu_tensor"
-        edits.append(Wrap(target, _loopback.rebuild))
+        edits.append(Wrap(target, _loopback.rebuild, keep_identity=True))
     return edits
 
 
