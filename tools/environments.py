@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 HOME = Path(os.environ.get("NPU_COMPAT_ENVS") or ROOT / ".envs").resolve()
 PYTORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 RUNTIME = ["wrapt", "packaging", "importlib-metadata"]
-TESTING = ["pytest", "hypothesis"]
+TESTING = ["pytest", "pytest-xdist", "hypothesis"]
 
 # For these lines, the CPU build that is easiest to get is of the next patch version.
 TORCH_FOR_LINE = {"2.9.0": "2.9.1", "2.12.0": "2.12.1"}

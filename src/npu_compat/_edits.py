@@ -133,7 +133,9 @@ class Edit:
             raise TypeError(f"{wrap.target} is not a function")
         self.wrap = wrap
         in_place = wrap.keep_identity and getattr(current, "__closure__", True) is None
-        self._site = site = _sites.get(id(current)) or (_SiteInPlace if in_place else _Site)(current)
+        self._site = site = _sites.get(id(current)) or (_SiteInPlace if in_place else _Site)(
+            current
+        )
         site.wraps.append(wrap)
         try:
             site.compose()

@@ -1,0 +1,116 @@
+"""Set up what is needed, in .envs, and then show the patches at work or test them."""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import environments
+from environments import RUNTIME, TESTING, install, install_project, plain, run
+
+DEMO_RELEASE = "2.7.1"
+TEST_RELEASES = ["2.7.1", "2.13.0"]
+OLDEST = ["wrapt==1.14.0", "packaging==21.0", "importlib-metadata==4.6.0"]
+TOOLS = ["ruff==0.17.8", "mypy==2.5.0", "uv==0.13.15", *RUNTIME, *TESTING]
+TRANSFORMERS = "transformers>=4.57,<6"
+
+
+def with_project(release: str) -> Path:
+    python = environments.with_torch_npu(release)
+    install_project(python)
+    return python
+
+
+def simulate(python: Path, *arguments: object) -> None:
+    run(python, "-m", "npu_compat", "simulate", python, *arguments)
+
+
+def verify(releases: list[str]) -> None:
+    for release in releases or [DEMO_RELEASE]:
+        run(with_project(release), "-m", "npu_compat", "verify", "--simulate")
+
+
+def lint() -> None:
+    python = plain("tools", *TOOLS)
+    run(python, "-m", "ruff", "check")
+    run(python, "-m", "ruff", "format", "--check")
+    run(python, "-m", "mypy")
+
+
+def find_python(version: str) -> Path:
+    """One that is installed, or else one that uv fetches."""
+    from_pyenv = Path.home().glob(f".pyenv/versions/{version}.*/bin/python")
+    for python in filter(None, [*from_pyenv, shutil.which(f"python{version}")]):
+        if not subprocess.run([python, "-V"], capture_output=True).returncode:
+            return Path(python)
+    uv = plain("tools", *TOOLS), "-m", "uv", "venv", "--python", version
+    return environments.build_once(f"python-{version}", lambda folder: run(*uv, folder))
+
+
+def test_core() -> None:
+    for version, requirements in ("3.9", OLDEST), ("3.13", RUNTIME):
+        base = find_python(version)
+        python = plain(f"core-{version}", *requirements, *TESTING, python=base)
+        install_project(python)
+        run(python, "-m", "pytest", "-q", "-n2", "tests/core")
+
+
+def test(releases: list[str]) -> None:
+    lint()
+    test_core()
+    pythons = []
+    with tempfile.TemporaryDirectory() as folder:
+        for release in TEST_RELEASES + releases:
+            pythons.append(python := with_project(release))
+            print(f"Testing on torch_npu {release}", flush=True)
+            simulate(python, "-m", "pytest", "-q", "-n2", "tests/device", f"--exchange={folder}")
+        for python in pythons[:-1]:  # These have yet to read what the later ones wrote.
+            exchange = "tests/device/test_exchange.py", f"--exchange={folder}"
+            simulate(python, "-m", "pytest", "-q", *exchange)
+
+
+def test_installs_and_examples(releases: list[str]) -> None:
+    for release in releases or TEST_RELEASES[-1:]:
+        python = with_project(release)
+        tools = plain("tools", *TOOLS)
+        run(tools, "-m", "pytest", "-q", "-n2", "tests/installs", UNDER_TEST=str(python))
+        install(python, TRANSFORMERS)
+        simulate(python, "examples/distilgpt2.py")
+        simulate(python, "benchmarks/run.py", "--sizes", "1 MiB", "--seconds", "0")
+
+
+def benchmark(releases: list[str]) -> None:
+    for release in releases or [DEMO_RELEASE]:
+        simulate(with_project(release), "benchmarks/run.py")
+
+
+COMMANDS = {
+    "verify": (verify, f"run `verify --simulate` on the releases, or on {DEMO_RELEASE}"),
+    "test": (test, f"lint, types and tests, on {' and '.join(TEST_RELEASES)} and the releases"),
+    "installs": (test_installs_and_examples, "test each way to install, and run the examples"),
+    "benchmark": (benchmark, "run the benchmark on the simulator"),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (function, job) in COMMANDS.items():
+        command = commands.add_parser(name, help=job, description=job)
+        command.add_argument("releases", nargs="*", metavar="RELEASE")
+        command.set_defaults(run=function)
+    arguments = parser.parse_args()
+    try:
+        arguments.run(arguments.releases)
+    except subprocess.CalledProcessError as error:
+        print(f"Failed: {' '.join(error.cmd)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
