@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import io
 import json
 import mmap
 import os
@@ -27,7 +28,12 @@ class Way(NamedTuple):
 
 def forked(function: Callable[[], Any]) -> Any:
     """What the function returns in a process of its own, or a line that says how it failed."""
-    answer = _isolate.outcome(lambda: "=" + json.dumps(function()), seconds=3600)
+
+    def quietly() -> str:
+        with contextlib.redirect_stdout(io.StringIO()):  # torch_npu prints its warnings.
+            return "=" + json.dumps(function())
+
+    answer = _isolate.outcome(quietly, seconds=3600)
     return json.loads(answer[1:]) if answer.startswith("=") else answer
 
 
@@ -36,22 +42,31 @@ def use(patches: str) -> None:
     npu_compat.apply(patches)
 
 
-def race(ways: dict[str, Way], seconds: float, calls: int = 1) -> dict[str, list[float]]:
+def _seconds_a_call(way: Way) -> float:
+    """Quick calls are repeated, after one that warms what switching the patches has chilled."""
+    use(way.patches)
+    gc.collect()
+    for least in 0, 0.02:
+        start, calls = time.perf_counter(), 0
+        while not calls or time.perf_counter() - start < least:
+            way.run()
+            calls += 1
+        spent = time.perf_counter() - start
+        if spent > 0.1:
+            break
+    return spent / calls
+
+
+def race(ways: dict[str, Way], seconds: float) -> dict[str, list[float]]:
     """Each way's seconds a call, in every round. The order alternates, and one round warms up."""
     times: dict[str, list[float]] = {name: [] for name in ways}
-    order, rounds, end = list(ways), 0, time.monotonic() + seconds
+    order, end = list(ways), time.monotonic() + seconds
     gc.collect()
     gc.freeze()
-    while rounds < 6 or time.monotonic() < end:
+    while len(times[order[0]]) < 6 or time.monotonic() < end:
         for name in order:
-            use(ways[name].patches)
-            gc.collect()
-            start = time.perf_counter()
-            for _ in range(calls):
-                ways[name].run()
-            times[name].append((time.perf_counter() - start) / calls)
+            times[name].append(_seconds_a_call(ways[name]))
         order.reverse()
-        rounds += 1
     return {name: samples[1:] for name, samples in times.items()}
 
 

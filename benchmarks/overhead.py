@@ -64,7 +64,7 @@ def cpu_ratios(count: int, size: int, started: bool, seconds: float) -> list[flo
         lambda: torch.load(io.BytesIO(data), weights_only=True),
     )
     ways = ({"off": Way("", it), "on": Way("default", it)} for it in operations)
-    races = [race(pair, seconds, calls=max(1, 50 // count)) for pair in ways]
+    races = [race(pair, seconds) for pair in ways]
     return [ratio(times["on"], times["off"]) for times in races]
 
 

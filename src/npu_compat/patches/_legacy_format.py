@@ -10,7 +10,7 @@ from typing import Any
 
 from .._edits import Function, Wrap
 from . import _storages
-from ._picklers import WithMixin
+from ._picklers import LetsGo, WithMixin
 from ._torch import torch, torch_npu
 
 _HOME = "_npu_compat_home"
@@ -80,9 +80,11 @@ def _legacy_save(
 ) -> Any:
     if not isinstance(obj, (torch.TypedStorage, torch.UntypedStorage)):
         pickle_module = WithMixin(pickle_module, _PlainTensors)
+    elif _storages.untyped(obj).device.type != "npu":
+        return original(obj, f, pickle_module, pickle_protocol)
     elif _is_scrambled(obj):
         obj = _unscrambled(obj, {})
-    return original(obj, f, pickle_module, pickle_protocol)
+    return original(obj, f, WithMixin(pickle_module, LetsGo), pickle_protocol)
 
 
 EDITS = (
