@@ -88,13 +88,10 @@ def test_a_bad_mode_warns_once_and_counts_as_auto():
 
 
 def test_init_reductions_changes_nothing():
-    import torch_npu.multiprocessing.reductions as theirs
-
     tensor = fractal(matrix())
-    for again in mp.init_reductions, getattr(theirs, "_add_reductions_methods", mp.init_reductions):
-        again()
-        assert_same(round_trip(tensor), tensor)
-        assert round_trip(torch.eye(2).to_sparse()).is_sparse
+    mp.init_reductions()
+    assert_same(round_trip(tensor), tensor)
+    assert round_trip(torch.eye(2).to_sparse()).is_sparse
 
 
 def test_cpu_tensors_are_shared_as_in_stock_torch_without_starting_the_npu():

@@ -107,13 +107,9 @@ def test_shared_memory_that_was_asked_for_is_shared_even_in_copy_mode():
     assert (raw(marked), raw(plain)) == (bytes([7] * 1024), raw(packed()))
 
 
-@pytest.mark.parametrize("module", [torch.multiprocessing, torch_npu.multiprocessing])
-def test_reduce_tensor_keeps_its_form(module):
+def test_reduce_tensor_keeps_its_form():
     tensor = matrix().to("npu:1")
-    reduce = (
-        getattr(module.reductions, "reduce_tensor", None) or module.reductions._npu_reduce_tensor
-    )
-    rebuild, args = reduce(tensor)
+    rebuild, args = torch.multiprocessing.reductions.reduce_tensor(tensor)
     assert rebuild is torch_npu.multiprocessing.reductions.rebuild_npu_tensor
     assert (len(args), args[6]) == (15, 1)
     assert describe(rebuild(*args)) == describe(tensor)

@@ -49,7 +49,7 @@ class _PlainTensors:
         reduced = inherited(obj) if inherited else NotImplemented
         if reduced is not NotImplemented or not isinstance(obj, torch.Tensor):
             return reduced
-        if obj.device.type != "npu" or not obj.untyped_storage().nbytes():
+        if obj.device.type != "npu":
             return NotImplemented
         rebuild, args, *rest = obj.__reduce_ex__(torch.serialization.DEFAULT_PROTOCOL)
         return *self._plain(rebuild, args, obj.device), *rest
@@ -58,7 +58,7 @@ class _PlainTensors:
         if rebuild is torch._tensor._rebuild_from_type_v2:
             inner, inner_args = self._plain(args[0], args[2], device)
             return rebuild, (inner, args[1], inner_args, args[3])
-        if rebuild is torch_npu.utils.storage._rebuild_npu_tensor:
+        if rebuild is torch_npu.utils.storage._rebuild_npu_tensor and all(args[2]):  # Not empty.
             rebuild, args = torch._utils._rebuild_tensor_v2, args[:6]
             if _storages.untyped(args[0]).device.type == "cpu":
                 _saved_as_on(_storages.untyped(args[0]), device)
