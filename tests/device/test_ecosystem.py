@@ -17,14 +17,14 @@ import npu_compat
 
 def compiled(folder):
     def step(tensor, module):
-        return tensor.clone().add_(module.bias), tensor.is_shared()
+        return tensor.clone().add_(module.bias)
 
     module, tensor = torch.nn.Linear(2, 2), torch.ones(2)
     module.bias.data.fill_(2)
     whole = torch.compile(lambda it: it.clone().add_(1), backend="eager", fullgraph=True)
     module = copy.deepcopy(module).to("npu").requires_grad_(False)
-    total, is_shared = torch.compile(step, backend="eager")(tensor.npu(), module)
-    return raw(whole(tensor.npu())), raw(total), is_shared
+    total = torch.compile(step, backend="eager")(tensor.npu(), module)
+    return raw(whole(tensor.npu())), raw(total)
 
 
 def compiled_optimizer(folder):

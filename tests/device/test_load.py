@@ -78,6 +78,13 @@ def test_a_private_format_is_restored_as_it_was(allow_internal_format):
     assert unpatched == NZ or not allow_internal_format
 
 
+def test_a_private_format_loads_onto_a_device_that_is_not_current():
+    """Unpatched, 2.6.0 loses this race about one time in six."""
+    for step in range(200):
+        source = matrix() + step
+        assert raw(reloaded(fractal(source, "npu:1"))) == raw(source)
+
+
 def test_weights_only_admits_two_more_names_and_no_other():
     allowed = torch._weights_only_unpickler
     patched = {*allowed._get_user_allowed_globals(), *allowed._get_allowed_globals()}

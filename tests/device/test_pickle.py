@@ -59,9 +59,10 @@ def test_a_base_and_its_dtype_view_still_save_together():
 @pytest.mark.parametrize("device", ["npu:0", "npu:1"])
 def test_a_private_format_keeps_its_values_and_what_format_it_kept(device):
     tensor = fractal(matrix(), device)
+    if not SAVES_COPIES:  # On these releases, other patches mend private formats.
+        npu_compat.apply("save,load")
     loaded = reloaded(tensor)
     assert_same(loaded, tensor)
-    npu_compat.apply("save")
     assert_same(repickled(tensor), tensor)
     npu_compat.revert()
     assert format_of(loaded) == format_of(reloaded(tensor))

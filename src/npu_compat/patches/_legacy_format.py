@@ -6,10 +6,11 @@ fills the storages last, so whatever copies or casts a tensor while it is rebuil
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from .._edits import Function, Wrap
-from . import _storages
+from . import _stock_form, _storages
 from ._picklers import LetsGo, WithMixin
 from ._torch import torch, torch_npu
 
@@ -87,7 +88,15 @@ def _legacy_save(
     return original(obj, f, WithMixin(pickle_module, LetsGo), pickle_protocol)
 
 
-EDITS = (
-    Wrap("torch.serialization:_legacy_save", _legacy_save),
-    Wrap("torch.serialization:location_tag", _location_tag),
-)
+def _write_file(original: Function, storage: Any, *args: Any) -> Any:
+    """torch copies a device storage out through a tensor that 2.7.1.post11 refuses."""
+    if storage.device.type == "npu" and not _is_scrambled(storage):
+        storage = storage.cpu()
+    return original(storage, *args)
+
+
+def edits() -> Iterator[Wrap]:
+    yield Wrap("torch.serialization:_legacy_save", _legacy_save)
+    yield Wrap("torch.serialization:location_tag", _location_tag)
+    if _stock_form.is_overridden():  # Unpatched, these releases never write a device storage.
+        yield Wrap("torch:UntypedStorage._write_file", _write_file)

@@ -18,13 +18,13 @@ from ._torch import torch
 def _npu(original: Function, module: Any, device: Any = None) -> Any:
     if device is None:
         return original(module)
-    if not isinstance(device, (str, torch.device)):
-        return torch.nn.Module.to(module, torch.device("npu", device))
-    name = str(device)
+    name = str(device if isinstance(device, (str, torch.device)) else torch.device("npu", device))
     if "torch_npu.contrib.transfer_to_npu" in sys.modules:
         name = name.replace("cuda", "npu")
     if torch.device(name).type != "npu":
         raise RuntimeError(f"Invalid device {name!r}, must be an npu device")
+    if (torch.device(name).index or 0) >= torch.npu.device_count():  # Some releases would abort.
+        raise RuntimeError(f"Invalid device {name!r}: there are {torch.npu.device_count()} NPUs")
     return torch.nn.Module.to(module, name)
 
 

@@ -51,7 +51,7 @@ def _edits() -> list[Wrap]:
         edits += [Wrap(_stock_form.TARGET, _reduce_ex), _staging.EDIT]
         target = "torch_npu.utils.storage:_rebuild_npu_tensor"
         edits.append(Wrap(target, _rebuild_npu_tensor, keep_identity=True))
-    return [*edits, *_legacy_format.EDITS, *_storages.WHOLE_STORAGE_EDITS]
+    return [*edits, *_legacy_format.edits(), *_storages.WHOLE_STORAGE_EDITS]
 
 
 def keeps_the_device() -> None:

@@ -32,7 +32,7 @@ def _edits() -> list[Wrap]:
     edits = [Wrap("torch.serialization:_save", _save)]
     if _stock_form.is_overridden():
         edits.append(Wrap(_stock_form.TARGET, _reduce_ex))
-    return [*edits, *_legacy_format.EDITS, *_storages.WHOLE_STORAGE_EDITS]
+    return [*edits, *_legacy_format.edits(), *_storages.WHOLE_STORAGE_EDITS]
 
 
 def private_format_by_pickle() -> None:

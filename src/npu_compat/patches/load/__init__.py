@@ -20,6 +20,7 @@ def _edits() -> list[Wrap]:
         Wrap(f"{npu}:_update_cpu_remap_info", _call.note_map_location),
         Wrap(f"{npu}:_load", _call.load_zip),
         Wrap(f"{npu}:_legacy_load", _legacy.load),
+        Wrap("torch._utils:set_tensor_metadata", _call.on_its_device),
         Wrap("torch._utils:set_tensor_metadata", _legacy.set_tensor_metadata),
         Wrap("torch.serialization:_get_restore_location", _npu_files.get_restore_location),
         Wrap("torch_npu.utils.storage:_rebuild_npu_tensor", _npu_files.rebuild, keep_identity=True),

@@ -73,6 +73,14 @@ def load_zip(original: Function, *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
 
 
+def on_its_device(original: Function, tensor: Any, metadata: dict[str, bool]) -> Any:
+    """Older releases restore a format on the current device's stream, which nothing waits for."""
+    if tensor.device.type != "npu":
+        return original(tensor, metadata)
+    with torch.npu.device(tensor.device):
+        return original(tensor, metadata)
+
+
 def _wants_shared_mapping() -> bool:
     get_options = getattr(torch.serialization, "get_default_mmap_options", None)
     return get_options is not None and get_options() == mmap.MAP_SHARED

@@ -35,7 +35,8 @@ struct ShortFloat {
   Number decode(uint16_t bits) const {
     int magnitude = bits & 0x7fff, exponent = magnitude >> fraction_bits;
     int scale = exponent ? exponent - 1 : 0;
-    double value = std::ldexp(magnitude - (scale << fraction_bits), scale + 1 - bias - fraction_bits);
+    int steps = magnitude - (scale << fraction_bits);
+    double value = std::ldexp(steps, scale + 1 - bias - fraction_bits);
     if (magnitude >= infinity()) value = magnitude == infinity() ? INFINITY : NAN;
     return bits >> 15 ? -value : value;
   }
@@ -45,7 +46,8 @@ struct ShortFloat {
     if (!std::isfinite(value)) return sign | infinity() | std::isnan(value) << (fraction_bits - 1);
     int exponent = std::fmax(std::logb(value), 1 - bias);
     double steps = std::nearbyint(std::ldexp(std::fabs(value), fraction_bits - exponent));
-    return sign | int(std::fmin(std::ldexp(exponent + bias - 1, fraction_bits) + steps, infinity()));
+    double magnitude = std::ldexp(exponent + bias - 1, fraction_bits) + steps;
+    return sign | int(std::fmin(magnitude, infinity()));
   }
 };
 

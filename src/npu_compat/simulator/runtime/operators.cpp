@@ -42,7 +42,9 @@ Tensor* aclCreateTensor(const int64_t* sizes, uint64_t rank, int type, const int
                     data + offset * width(type)};
 }
 Number* aclCreateScalar(char* value, int type) { return new Number(load(value, type)); }
-Dims* aclCreateIntArray(const int64_t* values, uint64_t size) { return new Dims(values, values + size); }
+Dims* aclCreateIntArray(const int64_t* values, uint64_t size) {
+  return new Dims(values, values + size);
+}
 
 int aclDestroyTensor(Tensor* tensor) { return delete tensor, kOk; }
 int aclDestroyScalar(Number* scalar) { return delete scalar, kOk; }

@@ -70,7 +70,9 @@ inline Work copying(Tensor destination, Tensor source) {
 inline Work filling(Tensor destination, std::function<Number(int64_t)> value) {
   return [=] {
     Tensor to = destination.reached();
-    for (int64_t i = 0, end = to.numel(); i < end; ++i) store(to.at(to.sizes, i), to.type, value(i));
+    for (int64_t i = 0, end = to.numel(); i < end; ++i) {
+      store(to.at(to.sizes, i), to.type, value(i));
+    }
   };
 }
 
