@@ -194,7 +194,7 @@ class SavesWhenPickled:
 
 
 def test_saves_and_pickles_within_a_save():
-    inner, outer = packed(), matrix().npu()
+    inner, outer = fractal(matrix()) if SAVES_COPIES else packed(), matrix().npu()
     pin_saves()
     (file, pickled), loaded = reloaded([SavesWhenPickled(inner), outer])
     assert_same(loaded, outer)

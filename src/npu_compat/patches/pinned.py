@@ -13,27 +13,33 @@ from typing import Any
 
 from .._edits import Function, Wrap
 from .._patch import Patch
-from . import _staging, _stock_form, _storages, _trials
+from . import _legacy_format, _staging, _stock_form, _storages, _trials
 from ._torch import torch
 
 
 def _reduce_ex(original: Function, tensor: Any, protocol: int) -> Any:
-    if _staging.thread.writer is None or tensor.device.type != "npu":
+    writer = _staging.thread.writer
+    if writer is None or tensor.device.type != "npu":
         return original(tensor, protocol)
-    plain = torch.empty(0, device=tensor.device) if _storages.is_private(tensor) else None
-    if plain is not None and original(plain, protocol)[0] is not torch._utils._rebuild_tensor_v2:
-        # The override is in force, and its reader restores a format only from a CPU storage.
+    if _storages.is_private(tensor) and _saves_copies(original, tensor.device):
         storage = tensor.untyped_storage()
         if tensor.dtype != _storages.base_of(storage).dtype:
             return original(tensor, protocol)
-        _staging.thread.writer.as_host.add(storage._cdata)
+        # torch_npu restores a format only from a storage that is loaded on the CPU.
+        writer.as_host.add(storage._cdata)
     return _stock_form.reduce(tensor, protocol)
+
+
+def _saves_copies(reduce_ex: Function, device: Any) -> bool:
+    """Whether torch_npu's override is in force, with nothing that replaces it."""
+    return reduce_ex(torch.empty(0, device=device), 2)[0] is not torch._utils._rebuild_tensor_v2
 
 
 def _edits() -> list[Wrap]:
     edits = [_staging.EDIT, *_storages.WHOLE_STORAGE_EDITS]
     if _stock_form.is_overridden():
-        edits.append(Wrap(_stock_form.TARGET, _reduce_ex))
+        # An object that is being saved may call `pickle` on a tensor of its own.
+        edits += [Wrap(_stock_form.TARGET, _reduce_ex), *_legacy_format.edits()]
     return edits
 
 

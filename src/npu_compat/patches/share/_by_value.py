@@ -45,7 +45,8 @@ def _as_device_storage(tensor: Any, requires_grad: bool) -> Reduction:
     if dtype in dtypes_without_storage_class():
         carrier = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
         tensor = tensor.view(carrier)
-    compact = torch.empty(tensor.shape, dtype=carrier, device=tensor.device).copy_(tensor)
+    compact = torch.empty(tensor.shape, dtype=carrier, device=tensor.device)
+    compact.copy_(tensor.cpu() if _storages.is_private(tensor) else tensor)
     file = io.BytesIO()
     torch.save(_storages.typed(compact.untyped_storage(), carrier), file)
     storage = _Inline((torch.storage._load_from_bytes, (file.getvalue(),)))
