@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import environments
-from environments import RUNTIME, TESTING, install, install_project, plain, run
+from environments import RUNTIME, TESTING, UV, install, install_project, plain, run
 
 DEMO_RELEASE = "2.7.1"
 TEST_RELEASES = ["2.7.1", "2.13.0"]
 OLDEST = ["wrapt==1.14.0", "packaging==21.0", "importlib-metadata==4.6.0"]
-TOOLS = ["ruff==0.17.8", "mypy==2.5.0", "uv==0.13.15", *RUNTIME, *TESTING]
+TOOLS = ["ruff==0.17.8", "mypy==2.5.0", UV, *RUNTIME, *TESTING]
 TRANSFORMERS = "transformers>=4.57,<6"
 
 
@@ -41,20 +40,9 @@ def lint() -> None:
     run(python, "-m", "mypy")
 
 
-def find_python(version: str) -> Path:
-    """One that is installed, or else one that uv fetches."""
-    from_pyenv = Path.home().glob(f".pyenv/versions/{version}.*/bin/python")
-    for python in filter(None, [*from_pyenv, shutil.which(f"python{version}")]):
-        if not subprocess.run([python, "-V"], capture_output=True).returncode:
-            return Path(python)
-    uv = plain("tools", *TOOLS), "-m", "uv", "venv", "--python", version
-    return environments.build_once(f"python-{version}", lambda folder: run(*uv, folder))
-
-
 def test_core() -> None:
     for version, requirements in ("3.9", OLDEST), ("3.13", RUNTIME):
-        base = find_python(version)
-        python = plain(f"core-{version}", *requirements, *TESTING, python=base)
+        python = plain(f"core-{version}", *requirements, *TESTING, version=version)
         install_project(python)
         run(python, "-m", "pytest", "-q", "-n2", "tests/core")
 

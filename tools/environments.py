@@ -18,6 +18,10 @@ HOME = Path(os.environ.get("NPU_COMPAT_ENVS") or ROOT / ".envs").resolve()
 PYTORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 RUNTIME = ["wrapt", "packaging", "importlib-metadata"]
 TESTING = ["pytest", "pytest-xdist", "hypothesis"]
+UV = "uv==0.13.15"
+# The one version that every torch_npu release has a wheel for.
+PYTHON = "3.11"
+THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
 # For these lines, the CPU build that is easiest to get is of the next patch version.
 TORCH_FOR_LINE = {"2.9.0": "2.9.1", "2.12.0": "2.12.1"}
@@ -44,11 +48,23 @@ def build_once(name: str, build: Callable[[Path], None]) -> Path:
     return folder / "bin/python"
 
 
-def plain(name: str, *requirements: str, python: object = sys.executable) -> Path:
+def find_python(version: str) -> Path:
+    """This one, another that is installed, or else one that uv fetches."""
+    if version == THIS_PYTHON:
+        return Path(sys.executable)
+    from_pyenv = Path.home().glob(f".pyenv/versions/{version}.*/bin/python")
+    for python in filter(None, [*from_pyenv, shutil.which(f"python{version}")]):
+        if not subprocess.run([python, "-V"], capture_output=True).returncode:
+            return Path(python)
+    uv = plain("uv", UV, version=THIS_PYTHON), "-m", "uv", "venv", "--python", version
+    return build_once(f"python-{version}", lambda folder: run(*uv, folder))
+
+
+def plain(name: str, *requirements: str, version: str = PYTHON) -> Path:
     """An environment without torch."""
 
     def build(folder: Path) -> None:
-        run(python, "-m", "venv", folder)
+        run(find_python(version), "-m", "venv", folder)
         install(folder / "bin/python", *requirements)
 
     return build_once(name, build)
@@ -70,11 +86,11 @@ def build_torch(folder: Path, torch: str) -> None:
     python, version = folder / "bin/python", torch.split("+")[0]
 
     def from_index(*options: str) -> None:
-        run(sys.executable, "-m", "venv", folder)
+        run(find_python(PYTHON), "-m", "venv", folder)
         install(python, f"torch=={torch}", *options)
 
     def from_conda_forge() -> None:
-        packages = ["python={}.{}".format(*sys.version_info), f"pytorch={version}=cpu*", "pip"]
+        packages = [f"python={PYTHON}", f"pytorch={version}=cpu*", "pip"]
         run("micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", *packages)
 
     for source in (from_index, from_conda_forge):

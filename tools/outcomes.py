@@ -20,8 +20,8 @@ FIELDS = ("release", "torch", "patch", "revision", "reproducer", *MODES)
 
 #: Releases that cannot run on the simulator: the one whose source they match, and why not.
 BY_SOURCE = {
-    "2.11.0.post3": ("2.12.0.post3", "it needs a CPU build of torch 2.11, and none was to be had"),
-    "2.14.0": ("2.13.0", "it needs a CPU build of torch 2.14, and none was to be had"),
+    "2.11.0.post3": ("2.12.0.post3", "it needs the CPU build of torch 2.11 from PyTorch's index"),
+    "2.14.0": ("2.13.0", "it needs the CPU build of torch 2.14 from PyTorch's index"),
 }
 
 Row = dict[str, str]
@@ -101,7 +101,8 @@ NPU. Each outcome is in [`tools/survey.csv`](../tools/survey.csv).
 
 {}
 
-A release marked "not run" is gated by comparing the source that the patches touch with that of
+A release marked "not run" aborts on import beside a CUDA build of torch, and conda-forge has no
+CPU build that it runs on. It is gated by comparing the source that the patches touch with that of
 a release that did run:
 
 {}
