@@ -1,11 +1,14 @@
 """On this release, each patch mends its fault, and is gated on exactly if the fault is there."""
 
+import functools
 import json
 import subprocess
 import sys
 
 import torch_npu
 
+from npu_compat import _isolate
+from npu_compat.cli._worker import _trial
 from npu_compat.patches import PATCHES
 
 
@@ -18,3 +21,18 @@ def test_verify_sees_each_fault_that_the_gates_name_and_sees_it_gone(tmp_path):
     assert "[9/9]" in done.stderr
     seen = {name: (it["fault_seen"], it["fault_gone"]) for name, it in report["patches"].items()}
     assert seen == {it.name: (it.affects(torch_npu.__version__), True) for it in PATCHES}
+
+
+def test_no_patch_alone_brings_on_the_fault_of_another():
+    def fails(reproducer, names):
+        trial = functools.partial(_trial, reproducer, names)
+        return _isolate.is_failure(_isolate.outcome(trial, seconds=60))
+
+    sound = [(it, run) for it in PATCHES for run in it.reproducers if not fails(run, [])]
+    broken = [
+        (patch.name, owner.name, run.__name__)
+        for patch in PATCHES
+        for owner, run in sound
+        if fails(run, [patch.name])
+    ]
+    assert sound and not broken

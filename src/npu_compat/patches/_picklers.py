@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from .._edits import Function, Wrap
+
 
 class WithMixin:
     """A pickle module whose Pickler derives from `mixin` too."""
@@ -37,3 +39,10 @@ class LetsGo:
         finally:
             if "persistent_id" in vars(type(self)):
                 delattr(type(self), "persistent_id")
+
+
+def _save(original: Function, obj: Any, zip_file: Any, pickle_module: Any, *args: Any) -> Any:
+    return original(obj, zip_file, WithMixin(pickle_module, LetsGo), *args)
+
+
+LET_GO_EDIT = Wrap("torch.serialization:_save", _save)

@@ -13,7 +13,7 @@ from typing import Any
 
 from .._edits import Function, Wrap
 from .._patch import Patch
-from . import _legacy_format, _staging, _stock_form, _storages, _trials
+from . import _legacy_format, _picklers, _staging, _stock_form, _storages, _trials
 from ._torch import torch
 
 # A pickled storage names its device within this many bytes.
@@ -47,8 +47,9 @@ def _load_from_bytes(original: Function, data: bytes) -> Any:
 def _edits() -> list[Wrap]:
     edits = [Wrap("torch.storage:_load_from_bytes", _load_from_bytes, keep_identity=True)]
     if _stock_form.is_overridden():
-        # With the data left on the device, these releases' own pinned save would raise.
-        edits += [Wrap(_stock_form.TARGET, _reduce_ex), _staging.EDIT]
+        # With the data left on the device, these releases' own save would hold on to it, and
+        # their pinned save would raise.
+        edits += [Wrap(_stock_form.TARGET, _reduce_ex), _picklers.LET_GO_EDIT, _staging.EDIT]
         target = "torch_npu.utils.storage:_rebuild_npu_tensor"
         edits.append(Wrap(target, _rebuild_npu_tensor, keep_identity=True))
     return [*edits, *_legacy_format.edits(), *_storages.WHOLE_STORAGE_EDITS]

@@ -13,13 +13,8 @@ from typing import Any
 
 from .._edits import Function, Wrap
 from .._patch import Patch
-from . import _legacy_format, _stock_form, _storages, _trials
-from ._picklers import LetsGo, WithMixin
+from . import _legacy_format, _picklers, _stock_form, _storages, _trials
 from ._torch import torch
-
-
-def _save(original: Function, obj: Any, zip_file: Any, pickle_module: Any, *args: Any) -> Any:
-    return original(obj, zip_file, WithMixin(pickle_module, LetsGo), *args)
 
 
 def _reduce_ex(original: Function, tensor: Any, protocol: int) -> Any:
@@ -29,7 +24,7 @@ def _reduce_ex(original: Function, tensor: Any, protocol: int) -> Any:
 
 
 def _edits() -> list[Wrap]:
-    edits = [Wrap("torch.serialization:_save", _save)]
+    edits = [_picklers.LET_GO_EDIT]
     if _stock_form.is_overridden():
         edits.append(Wrap(_stock_form.TARGET, _reduce_ex))
     return [*edits, *_legacy_format.edits(), *_storages.WHOLE_STORAGE_EDITS]
