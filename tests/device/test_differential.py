@@ -67,11 +67,13 @@ def in_stock_torch(name, tensors):
 
 def allowed_differences(name, drawn):
     private = any(family.private for family in drawn)
+    members = [it for family in drawn for it in family.members]
     if name == "deepcopy":
-        return set()
+        is_cloned = any(it.kind == "parameter" and "transposed" in it.views for it in members)
+        return {"layout"} if is_cloned else set()
     if name == "by value" or (name == "ipc" and private):
         return {"layout", "ties"}
-    if name == "ipc" and any(it.dtype.is_complex for family in drawn for it in family.members):
+    if name == "ipc" and any(it.dtype.is_complex for it in members):
         return {"layout", "ties"}
     if name == "legacy":
         return {"device", "layout", "ties"} if private else {"device"}
