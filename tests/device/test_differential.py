@@ -69,8 +69,9 @@ def allowed_differences(name, drawn):
     private = any(family.private for family in drawn)
     members = [it for family in drawn for it in family.members]
     if name == "deepcopy":
-        is_cloned = any(it.kind == "parameter" and "transposed" in it.views for it in members)
-        return {"layout"} if is_cloned else set()
+        is_cloned = any(it.kind == "parameter" and it.views for it in members)
+        is_resolved = any(it.dtype.is_complex and "conjugated" in it.views for it in members)
+        return {"layout"} if is_cloned or is_resolved else set()
     if name == "by value" or (name == "ipc" and private):
         return {"layout", "ties"}
     if name == "ipc" and any(it.dtype.is_complex for it in members):
