@@ -14,8 +14,6 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
-import wrapt
-
 Function = Callable[..., Any]
 
 
@@ -31,9 +29,15 @@ class Wrap(NamedTuple):
     keep_identity: bool = False
 
 
+def _wrapt() -> Any:
+    import wrapt  # It brings in asyncio, which would double the time that a command takes.
+
+    return wrapt
+
+
 def _resolve(target: str) -> tuple[Any, str, Any]:
     module, path = target.split(":")
-    owner, name, value = wrapt.resolve_path(sys.modules[module], path)
+    owner, name, value = _wrapt().resolve_path(sys.modules[module], path)
     return owner, name, value
 
 
@@ -56,7 +60,7 @@ class _Site:
         owner, name, value = _resolve(target)
         if value is self.original:
             self.inherited[owner, name] = name not in vars(owner)
-            wrapt.apply_patch(owner, name, self.stand_in)
+            _wrapt().apply_patch(owner, name, self.stand_in)
 
     def occupy_home(self) -> None:
         """A function pickles only if the module that it names holds that very object."""
@@ -74,7 +78,7 @@ class _Site:
             if self.inherited[owner, name]:
                 delattr(owner, name)
             else:
-                wrapt.apply_patch(owner, name, self.original)
+                _wrapt().apply_patch(owner, name, self.original)
         return bool(held)
 
     def compose(self) -> None:

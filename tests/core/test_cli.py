@@ -15,6 +15,15 @@ def test_status_as_json(machine):
     assert [report["patches"][it]["state"] for it in ("share", "module")] == ["active", "off"]
 
 
+def test_the_quick_commands_import_nothing_slow(machine):
+    machine.install("2.7.1")
+    for command in "status", "lock", "check":
+        done = machine.cli(command, PYTHONPROFILEIMPORTTIME="1")
+        imported = {line.split()[-1] for line in done.stderr.splitlines()}
+        assert done.returncode == 0
+        assert imported & {"npu_compat", "wrapt", "asyncio"} == {"npu_compat"}
+
+
 def test_status_without_torch_npu(machine):
     done = machine.cli("status")
     assert done.returncode == 0
