@@ -29,15 +29,14 @@ class Wrap(NamedTuple):
     keep_identity: bool = False
 
 
-def _wrapt() -> Any:
-    import wrapt  # It brings in asyncio, which would double the time that a command takes.
-
-    return wrapt
+def prepare() -> None:
+    """Call this before editing, with no lock held. Commands that only read skip the slow import."""
+    __import__("wrapt")
 
 
 def _resolve(target: str) -> tuple[Any, str, Any]:
     module, path = target.split(":")
-    owner, name, value = _wrapt().resolve_path(sys.modules[module], path)
+    owner, name, value = sys.modules["wrapt"].resolve_path(sys.modules[module], path)
     return owner, name, value
 
 
@@ -60,7 +59,7 @@ class _Site:
         owner, name, value = _resolve(target)
         if value is self.original:
             self.inherited[owner, name] = name not in vars(owner)
-            _wrapt().apply_patch(owner, name, self.stand_in)
+            sys.modules["wrapt"].apply_patch(owner, name, self.stand_in)
 
     def occupy_home(self) -> None:
         """A function pickles only if the module that it names holds that very object."""
@@ -78,7 +77,7 @@ class _Site:
             if self.inherited[owner, name]:
                 delattr(owner, name)
             else:
-                _wrapt().apply_patch(owner, name, self.original)
+                sys.modules["wrapt"].apply_patch(owner, name, self.original)
         return bool(held)
 
     def compose(self) -> None:

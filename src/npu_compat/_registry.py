@@ -37,12 +37,14 @@ class Registry:
 
     def activate(self, automatic: Mapping[str, Wish]) -> None:
         """Install what is asked for, one by one. A patch that fails shows in `status`."""
+        _edits.prepare()
         world = self._look()
         with self.lock:
             self._automatic = automatic
             self._settle_each(self._patches, world)
 
     def apply(self, names: list[str], wish: Wish) -> None:
+        _edits.prepare()
         world = self._look()
         with self.lock:
             before, on_before = dict(self._explicit), set(self._installed)
