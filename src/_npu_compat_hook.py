@@ -56,6 +56,9 @@ def _activate() -> None:
     if _activated:
         return
     _activated = True
+    from npu_compat import simulator
+
+    simulator.install_operators()
     try:
         from npu_compat._activate import activate
 

@@ -10,6 +10,7 @@ from .._errors import Problem
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--devices", metavar="N", help="how many NPUs, up to 16; default: 2")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND")
 
 
@@ -19,6 +20,8 @@ def run(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command or not command[0]:
         raise Problem("simulate needs a command, as in `npu-compat simulate python train.py`")
+    if arguments.devices is not None:
+        os.environ["NPU_COMPAT_SIM_DEVICES"] = arguments.devices
     environment = simulator.environment()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)

@@ -1,19 +1,22 @@
-"""A stand-in for the CANN runtime, on which unmodified torch_npu wheels run without an NPU."""
+"""A stand-in for CANN, on which unmodified torch_npu wheels run whole jobs without an NPU."""
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 
-from ._build import build
-
-__all__ = ["counter", "environment", "is_running"]
+__all__ = ["counter", "environment", "fail_queued_operator", "is_running"]
 
 
 def environment() -> dict[str, str]:
     """This process's variables, changed so that a child gets simulated NPUs."""
-    folders = [str(build()), os.environ.get("LD_LIBRARY_PATH", "")]
-    return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
+    from . import _build, _settings
+
+    _settings.check()
+    variables = _settings.without_cann()
+    folders = [str(_build.build()), variables.get("LD_LIBRARY_PATH", "")]
+    return {**variables, "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
 
 
 def _runtime() -> ctypes.CDLL:
@@ -28,6 +31,17 @@ def is_running() -> bool:
         return False
 
 
+@functools.cache
+def install_operators() -> None:
+    """Give the simulated device its arithmetic, once torch_npu has registered its own kernels."""
+    if is_running() and hasattr(_runtime(), "simulator_queue_failure"):
+        from . import _formulas, _settings
+
+        _settings.check()
+        ctypes.CDLL("libsimulator_kernels.so").simulator_install_kernels()
+        _formulas.install()
+
+
 def counter(name: str) -> int:
     """One of this process's counters, such as "d2h_pinned_bytes"."""
     read = _runtime().hostcann_counter
@@ -36,3 +50,11 @@ def counter(name: str) -> int:
     if value < 0:
         raise ValueError(f"the simulator has no counter {name!r}")
     return value
+
+
+def fail_queued_operator(message: str = "it was made to fail") -> None:
+    """Queue an operator that fails on the current stream. The wait that reaches it raises, once."""
+    import torch
+
+    stream = ctypes.c_void_p(torch.npu.current_stream().npu_stream)
+    _runtime().simulator_queue_failure(stream, (message or "no reason given").encode())

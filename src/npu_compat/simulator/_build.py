@@ -1,10 +1,10 @@
-"""Compiles the runtime for the installed torch_npu, and caches it."""
+"""Compiles the simulator for the installed torch and torch_npu, and caches it."""
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
 import importlib.util
-import os
 import platform
 import re
 import shutil
@@ -12,29 +12,35 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .. import _environ, _installed
 from .._errors import Problem
 
-SOURCES = Path(__file__).parent / "runtime"
+HERE = Path(__file__).parent
+#: `runtime` stands in for CANN. `dispatch` gives torch's operators kernels, and needs torch_npu.
+PARTS = ("runtime", "dispatch")
+KERNELS = "libsimulator_kernels.so"
 CANN_SYMBOL = re.compile(r"(acl|Hccl|Msprof|rt[A-Z]|_ZNK?2ge|_ZNK?4gert|_ZN3tdt|_Z\d+acl)[^@]*")
 # torch_npu loads these too. Each is empty, and leads to libascendcl.so.
-OTHER_LIBRARIES = "hccl acl_op_compiler ge_runner graph acl_tdt_channel opapi nnopbase"
+OTHER_LIBRARIES = "hccl hcomm acl_op_compiler ge_runner graph acl_tdt_channel opapi nnopbase"
 UNSUPPORTED = 207000
 
 
 def build() -> Path:
     """The folder that holds the libraries for the installed torch_npu."""
-    release = _installed.required_version_of("torch_npu")
-    sources = [Path(__file__), *sorted(SOURCES.iterdir())]
+    release, torch = map(_installed.required_version_of, ("torch_npu", "torch"))
+    sources = [Path(__file__), *sorted(it for part in PARTS for it in (HERE / part).iterdir())]
+    # Builds of one version of torch differ, in their C++ ABI for one, and so does this library.
+    sources.append(_package("torch") / "lib/libc10.so")
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
     cache = Path(_environ.read("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
-    home = cache / "npu-compat" / f"simulator-{platform.machine()}-{digest}"
+    home = cache / "npu-compat" / f"simulator-{platform.machine()}-torch-{torch}-{digest}"
     try:
         return _once(
             home / f"torch_npu-{release}",
-            lambda folder: _link(_once(home / "runtime", _compile), folder),
+            lambda folder: _link(_once(home / "objects", _compile), folder),
         )
     except OSError as error:
         raise Problem(
@@ -43,19 +49,26 @@ def build() -> Path:
         ) from None
 
 
+def _package(name: str) -> Path:
+    spec = importlib.util.find_spec(name)
+    if spec is None or spec.origin is None:
+        raise Problem(f"{name} cannot be imported by {sys.executable}")
+    return Path(spec.origin).parent
+
+
 def _once(folder: Path, fill: Callable[[Path], None]) -> Path:
-    """A folder appears whole or not at all, so processes that race to build it do no harm."""
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            draft = Path(scratch, "draft")
-            draft.mkdir()
-            fill(draft)
-            try:
+    """A folder appears whole or not at all, and one process builds it while the others wait."""
+    if folder.exists():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_name(f".{folder.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                draft = Path(scratch, "draft")
+                draft.mkdir()
+                fill(draft)
                 draft.rename(folder)
-            except OSError:
-                if not folder.exists():
-                    raise
     return folder
 
 
@@ -72,30 +85,43 @@ def _run(tool: str, *arguments: object, text: str = "") -> str:
 
 
 def _compile(folder: Path) -> None:
-    print("Compiling the simulator, once.", file=sys.stderr, flush=True)
-    # As one unit, the standard headers are parsed once.
-    unit = "".join(f'#include "{path.name}"\n' for path in sorted(SOURCES.glob("*.cpp")))
-    options = ["-std=c++17", "-O1", "-fPIC", "-I", SOURCES, "-c", "-x", "c++", "-"]
-    _run("g++", *options, "-o", folder / "runtime.o", text=unit)
+    print("Compiling the simulator, once for this torch.", file=sys.stderr, flush=True)
+    torch = _package("torch")
+    new_abi = "__cxx11" in _run("nm", "-D", torch / "lib/libc10.so")
+    options = ["-std=c++20", "-O1", "-fPIC", "-w", f"-D_GLIBCXX_USE_CXX11_ABI={new_abi:d}"]
+    options += [f"-I{torch}/include", f"-I{_headers_of_conda(torch)}"]
+
+    def compile_part(part: str) -> None:
+        # As one unit, torch's headers are parsed once.
+        unit = "".join(f'#include "{path}"\n' for path in sorted((HERE / part).glob("*.cpp")))
+        _run("g++", *options, "-c", "-x", "c++", "-", "-o", folder / f"{part}.o", text=unit)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(compile_part, PARTS))
 
 
-def _link(runtime: Path, folder: Path) -> None:
-    main = folder / "libascendcl.so"
-    stubs = "#include <stdio.h>\n" + "".join(map(_stub, _imported_symbols()))
+def _headers_of_conda(torch: Path) -> Path:
+    """conda keeps torch's headers and libraries in its prefix, and links to the libraries."""
+    return (torch / "lib/libc10.so").resolve().parent.parent / "include"
+
+
+def _link(objects: Path, folder: Path) -> None:
+    main, torch_npu = folder / "libascendcl.so", _package("torch_npu")
+    # These are loaded by the time that torch_npu loads the simulator.
+    torch = [_package("torch") / "lib" / name for name in ("libc10.so", "libtorch_cpu.so")]
+    stubs = "#include <stdio.h>\n" + "".join(map(_stub, _imported_symbols(torch_npu)))
     from_text = ["-shared", "-fPIC", "-x", "c", "-", "-x", "none"]
-    options = [runtime / "runtime.o", "-pthread", f"-Wl,-soname,{main.name}"]
+    options = [objects / "runtime.o", *torch, "-pthread", f"-Wl,-soname,{main.name}"]
     _run("g++", *from_text, *options, "-o", main, text=stubs)
+    kernels = [objects / "dispatch.o", main, *torch, torch_npu / "lib/libtorch_npu.so"]
+    _run("g++", "-shared", *kernels, "-o", folder / KERNELS)
     first, *others = (folder / f"lib{name}.so" for name in OTHER_LIBRARIES.split())
     _run("g++", *from_text, "-Wl,--no-as-needed", main, "-o", first)
     for other in others:
         shutil.copy(first, other)
 
 
-def _imported_symbols() -> list[str]:
-    spec = importlib.util.find_spec("torch_npu")
-    if spec is None or spec.origin is None:
-        raise Problem(f"torch_npu cannot be imported by {sys.executable}")
-    package = Path(os.path.dirname(spec.origin))
+def _imported_symbols(package: Path) -> list[str]:
     binaries = [*package.glob("_C*.so"), *package.glob("lib/*.so")]
     symbols = _run("nm", "-D", "--undefined-only", *binaries).split()
     return sorted(set(filter(CANN_SYMBOL.fullmatch, symbols)))

@@ -1,26 +1,42 @@
 // Devices, contexts, versions and options.
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <sstream>
+#include <utility>
 
 #include "state.h"
 
 namespace sim {
 
-constexpr int kDevices = 2, kDriverPackage = 7;
-static thread_local int current_device = -1;
+constexpr int kDriverPackage = 7;
+
+static std::string chip() { return setting("CHIP", "910B"); }
+
+// ASCEND_RT_VISIBLE_DEVICES counts up to its first entry that is no device of the machine.
+static int device_count() {
+  int installed = atoi(setting("DEVICES", "2").c_str()), visible = 0;
+  const char* listed = getenv("ASCEND_RT_VISIBLE_DEVICES");
+  if (!listed || !*listed) return installed;
+  std::istringstream list(listed);
+  for (unsigned index; list >> index && index < unsigned(installed); list.ignore()) ++visible;
+  return std::min(visible, installed);
+}
 
 extern "C" {
 
-long hostcann_counter(const char* name) {
-  Lock lock;
-  auto found = counters.find(name);
-  return found == counters.end() ? -1 : found->second;
+// Each allocation and each peer takes a file descriptor here, which it does not on a device.
+int aclInit() {
+  rlimit files;
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  return kOk;
 }
 
-SUCCEEDS(aclInit)
 SUCCEEDS(aclFinalize)
 SUCCEEDS(aclAppLog)
 SUCCEEDS(aclSetCompileopt)
@@ -35,12 +51,21 @@ SUCCEEDS(aclrtSetOpExecuteTimeOut)
 SUCCEEDS(aclrtSetOpWaitTimeout)
 SUCCEEDS(aclrtSetSysParamOpt)
 
-const char* aclGetRecentErrMsg() { return ""; }
-const char* aclrtGetSocName() { return "Ascend910B3"; }
+const char* aclGetRecentErrMsg() {
+  static thread_local std::string given;
+  given = std::exchange(recent_error, "");
+  return given.c_str();
+}
+
+const char* aclrtGetSocName() {
+  return chip() == "910A" ? "Ascend910A" : chip() == "310P" ? "Ascend310P3" : "Ascend910B3";
+}
+
 size_t aclGetCompileoptSize(int) { return 16; }
 
+// torch_npu asks only whether operators are compiled just in time.
 int aclGetCompileopt(int, char* value, size_t room) {
-  snprintf(value, room, "disable");
+  snprintf(value, room, chip() == "910B" ? "disable" : "enable");
   return kOk;
 }
 
@@ -55,19 +80,20 @@ int aclGetDeviceCapability(uint32_t, int, int64_t* value) {
 }
 
 int aclsysGetCANNVersion(int package, char* version) {
-  snprintf(version, 64, "%s",
-           package == kDriverPackage ? setting("HOSTCANN_DRIVER", "25.3.RC1")
-                                     : setting("HOSTCANN_CANN", "8.3.RC1"));
-  return kOk;
+  auto text = package == kDriverPackage ? setting("DRIVER", "25.3.RC1") : setting("CANN", "8.3.RC1");
+  // CANN leaves the buffer as it was. These bytes stand for what it happened to hold.
+  bool is_readable = text != "UNREADABLE";
+  snprintf(version, 64, "%s", is_readable ? text.c_str() : "\xf0\xff\x7f");
+  return is_readable ? kOk : kBadFile;
 }
 
 int aclrtGetDeviceCount(uint32_t* devices) {
-  *devices = kDevices;
+  *devices = device_count();
   return kOk;
 }
 
 int aclrtSetDevice(int device) {
-  if (device < 0 || device >= kDevices) return kBadDevice;
+  if (device < 0 || device >= device_count()) return kBadDevice;
   current_device = device;
   return kOk;
 }

@@ -1,58 +1,29 @@
-// What the whole runtime shares: status codes, its lock, its counters and its one work queue.
+// What the whole runtime shares: status codes, settings, counters and the current device.
 #pragma once
-#include <cstdlib>
-#include <deque>
-#include <functional>
-#include <map>
-#include <mutex>
+#include <cstdint>
 #include <string>
 
 namespace sim {
 
-constexpr int kOk = 0, kBadParameter = 107000, kBadDevice = 107001, kNoContext = 107002;
-constexpr int kUnsupported = 207000, kOutOfMemory = 207001, kDriverError = 507899;
-
-using Work = std::function<void()>;
+constexpr int kOk = 0, kBadFile = 100003, kBadParameter = 107000, kBadDevice = 107001;
+constexpr int kNoContext = 107002, kUnsupported = 207000, kOutOfMemory = 207001;
+constexpr int kOperatorFailed = 507015, kDriverError = 507899;
+constexpr int kMostDevices = 16;
 
 // Global state is never destroyed: torch_npu calls in during static destruction.
-inline std::recursive_mutex& mutex = *new std::recursive_mutex;
-inline std::deque<Work>& queue = *new std::deque<Work>;
-inline std::map<std::string, long>& counters = *new std::map<std::string, long>{
-    {"d2h_pinned_bytes", 0}, {"d2h_pageable_bytes", 0},     {"h2d_bytes", 0},
-    {"d2d_bytes", 0},        {"pinned_allocated_bytes", 0}, {"pinned_live_bytes", 0},
-    {"syncs", 0},            {"device_syncs", 0},           {"device_live_bytes", 0},
-    {"layout_casts", 0},     {"ipc_imports", 0}};
-
-struct Lock : std::lock_guard<std::recursive_mutex> {
-  Lock() : lock_guard(mutex) {}
-};
-
-inline void count(const char* name, long amount = 1) {
-  Lock lock;
-  counters.at(name) += amount;
+template <class T>
+T& immortal() {
+  return *new T;
 }
 
-// Work waits until something synchronises, so a missing synchronisation shows as stale data.
-inline int enqueue(Work work) {
-  Lock lock;
-  queue.push_back(std::move(work));
-  return kOk;
-}
+// This thread's device, or -1.
+extern thread_local int current_device;
+// What aclGetRecentErrMsg gives this thread.
+extern thread_local std::string recent_error;
 
-inline int drain() {
-  Lock lock;
-  while (!queue.empty()) {
-    Work work = std::move(queue.front());
-    queue.pop_front();
-    work();
-  }
-  return kOk;
-}
-
-inline const char* setting(const char* name, const char* fallback) {
-  const char* value = getenv(name);
-  return value && *value ? value : fallback;
-}
+void count(const char* name, long amount = 1);
+// NPU_COMPAT_SIM_<name>, in upper case. _settings.py has checked it.
+std::string setting(const std::string& name, const char* fallback);
 
 }  // namespace sim
 

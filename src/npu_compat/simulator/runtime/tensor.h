@@ -1,79 +1,45 @@
-// A strided view of device memory.
+// Device memory as CPU tensors, on which torch's CPU kernels do the device's work.
 #pragma once
-#include <vector>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/zeros.h>
 
-#include "element.h"
+#include <map>
+
 #include "memory.h"
 
 namespace sim {
 
 using Dims = std::vector<int64_t>;
 
-inline int64_t product(const Dims& dims) {
-  int64_t result = 1;
-  for (int64_t dim : dims) result *= dim;
-  return result;
+// NCHW, NHWC, ND, NCDHW and NCL, in which the elements lie as on the CPU.
+inline bool is_base_format(int format) {
+  return (format >= 0 && format <= 2) || format == 30 || format == 47;
 }
 
-struct Tensor {
-  Dims sizes, strides;
-  int type;
+// By CANN's code. Types of one byte that older torch lacks can be copied, as bytes.
+inline at::ScalarType dtype_of(int code) {
+  static const std::map<int, at::ScalarType> known = {
+      {0, at::kFloat},  {1, at::kHalf},          {2, at::kChar},           {3, at::kInt},
+      {6, at::kShort},  {7, at::kShort},         {8, at::kInt},            {9, at::kLong},
+      {10, at::kLong},  {11, at::kDouble},       {12, at::kBool},          {16, at::kComplexFloat},
+      {17, at::kComplexDouble}, {27, at::kBFloat16}, {33, at::kComplexHalf},
+      {35, at::kFloat8_e5m2},   {36, at::kFloat8_e4m3fn}};
+  auto found = known.find(code);
+  return found == known.end() ? at::kByte : found->second;
+}
+
+// A whole storage, in any format.
+struct Stored {
+  at::ScalarType dtype;
+  Dims logical_shape, shape;
+  int format;
   char* data;
 
-  int64_t numel() const { return product(sizes); }
-
-  bool is_contiguous() const {
-    int64_t step = 1;
-    for (int i = sizes.size(); i--; step *= sizes[i]) {
-      if (sizes[i] != 1 && strides[i] != step) return false;
-    }
-    return true;
-  }
-
-  // The same view, with a pointer that the host may touch.
-  Tensor reached() const { return {sizes, strides, type, reach(data)}; }
-
-  // The index'th element of this tensor, once it is broadcast to `shape`.
-  char* at(const Dims& shape, int64_t index) const {
-    int64_t offset = 0;
-    for (int i = shape.size() - 1, own = sizes.size() - 1; i >= 0 && own >= 0; --i, --own) {
-      if (sizes[own] != 1) offset += index % shape[i] * strides[own];
-      index /= shape[i];
-    }
-    return data + offset * width(type);
-  }
-
-  Number get(const Dims& shape, int64_t index) const { return load(reach(at(shape, index)), type); }
+  // Its values: a view in a base format, and otherwise a copy.
+  at::Tensor read() const;
+  void write(const at::Tensor& values) const;
 };
-
-inline Work copying(Tensor destination, Tensor source) {
-  return [=] {
-    Tensor to = destination.reached(), from = source.reached();
-    size_t size = width(to.type);
-    bool same_type = to.type == from.type;
-    count("d2d_bytes", to.numel() * size);
-    if (same_type && to.sizes == from.sizes && to.is_contiguous() && from.is_contiguous()) {
-      memmove(to.data, from.data, to.numel() * size);
-      return;
-    }
-    for (int64_t i = 0, end = to.numel(); i < end; ++i) {
-      char *target = to.at(to.sizes, i), *origin = from.at(to.sizes, i);
-      if (same_type) {
-        memcpy(target, origin, size);
-      } else {
-        store(target, to.type, load(origin, from.type));
-      }
-    }
-  };
-}
-
-inline Work filling(Tensor destination, std::function<Number(int64_t)> value) {
-  return [=] {
-    Tensor to = destination.reached();
-    for (int64_t i = 0, end = to.numel(); i < end; ++i) {
-      store(to.at(to.sizes, i), to.type, value(i));
-    }
-  };
-}
 
 }  // namespace sim

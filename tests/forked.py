@@ -1,0 +1,55 @@
+"""Runs each test in a fork of a process that has imported torch_npu but not started the device.
+
+So tests may change any global, and a crash or a hang fails one test. A test starts with no patch
+on. If it is marked `patch(name)`, it runs with that patch alone, and again with every patch.
+"""
+
+import os
+import sys
+import traceback
+from unittest import mock
+
+import pytest
+
+import npu_compat
+from npu_compat import _isolate, simulator
+
+for name in [name for name in os.environ if name.startswith("NPU_COMPAT")]:
+    del os.environ[name]
+with mock.patch.dict(os.environ, NPU_COMPAT="off"):
+    import torch
+    import torch._dynamo  # Imported here, or each fork would spend seconds on it.
+    import torch_npu  # noqa: F401
+
+if not simulator.is_running():
+    raise pytest.UsageError("run these tests under `npu-compat simulate`")
+torch.set_num_threads(1)
+pytest.register_assert_rewrite("support", "families", "ranks")
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("patch"):
+        metafunc.parametrize("patches", [marker.args[0], "all"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def patches(request):
+    return getattr(request, "param", [])
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    def run():
+        try:
+            npu_compat.apply(pyfuncitem.funcargs["patches"])
+            names = pyfuncitem._fixtureinfo.argnames
+            pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in names})
+        except BaseException:
+            return traceback.format_exc()
+        finally:
+            sys.stdout.flush()
+        return "ok"
+
+    result = _isolate.outcome(run, seconds=pyfuncitem.config.getoption("--seconds"))
+    if result != "ok":
+        pytest.fail(result, pytrace=False)
+    return True
