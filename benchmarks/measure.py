@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import npu_compat
-from npu_compat import _isolate
+from npu_compat._verify import isolate
 
 MIB = 1 << 20
 
@@ -33,7 +33,7 @@ def forked(function: Callable[[], Any]) -> Any:
         with contextlib.redirect_stdout(io.StringIO()):  # torch_npu prints its warnings.
             return "=" + json.dumps(function())
 
-    answer = _isolate.outcome(quietly, seconds=3600)
+    answer = isolate.outcome(quietly, seconds=3600)
     return json.loads(answer[1:]) if answer.startswith("=") else answer
 
 

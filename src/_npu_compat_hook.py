@@ -1,4 +1,4 @@
-"""Runs npu-compat's activation when torch_npu is imported.
+"""Notices that a module is being imported: torch_npu, and any that a patch waits for.
 
 Every Python process of the environment loads this module, through npu_compat.pth, so it imports
 only what the interpreter has loaded already. The torch.backends entry point is `install` too.
@@ -9,97 +9,92 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
+
+    #: Called with a module's name, and a function that runs the module's code.
+    Listener = Callable[[str, Callable[[], None]], None]
 
 _activated = False
 
 
 def install() -> None:
     """Activate now if torch_npu is imported, and otherwise as soon as it is."""
-    if torch_npu_is_ready():
-        _activate()
-    else:
+    if not is_imported("torch_npu"):
         watch()
+    elif not _activated:
+        _activate("torch_npu", lambda: None)
 
 
-def watch() -> None:
+def watch(name: str = "", listener: "Listener | None" = None) -> None:
+    if listener:
+        _listeners[name] = listener
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
 
 
-def torch_npu_is_ready() -> bool:
-    module = sys.modules.get("torch_npu")
-    if module is None:
-        return False
-    return _activated or not getattr(module.__spec__, "_initializing", False)
+def is_imported(name: str) -> bool:
+    """Whether the module's code has run to its end."""
+    module = sys.modules.get(name)
+    is_running = getattr(getattr(module, "__spec__", None), "_initializing", False)
+    return module is not None and (not is_running or _finished.get(name) is module)
 
 
-def warn(message: str) -> None:
-    """Warn without ever raising, even under `-W error`."""
-    import warnings
-
-    try:
-        warnings.warn(f"npu-compat: {message}", RuntimeWarning, stacklevel=2)
-    except RuntimeWarning as warning:
-        print(warning, file=sys.stderr)
+def _load(name: str) -> "Any":
+    __import__(name)
+    return sys.modules[name]
 
 
-def _is_pinned() -> bool:
-    lock, choice = (os.environ.get(name, "").strip() for name in ("NPU_COMPAT_LOCK", "NPU_COMPAT"))
-    return bool(lock) and not choice
-
-
-def _activate() -> None:
+def _activate(name: str, execute: "Callable[[], None]") -> None:
     global _activated
-    if _activated:
-        return
-    _activated = True
-    from npu_compat import simulator
-
-    simulator.install_operators()
     try:
-        from npu_compat._activate import activate
-
-        activate()
+        activation = _load("npu_compat._core.activation")
+        simulator = _load("npu_compat.simulator")
     except Exception as error:
-        if _is_pinned():
-            _activated = False
+        is_overridden = any(map(str.isalnum, os.environ.get("NPU_COMPAT", "")))
+        if os.environ.get("NPU_COMPAT_LOCK", "").strip("\"' \r\n") and not is_overridden:
             raise
-        warn(f"could not turn on: {type(error).__name__}: {error}")
+        print(f"npu-compat: could not turn on: {error!r}", file=sys.stderr)
+        return execute()
+    activation.import_torch_npu(execute)
+    simulator.install_operators()
+    _activated = True
+
+
+_listeners: "dict[str, Listener]" = {"torch_npu": _activate}
+_finished: "dict[str, ModuleType]" = {}
 
 
 class _Finder:
-    """Finds torch_npu as the other finders would, and stands in for its loader."""
+    """Finds a watched module as the other finders would, and stands in for its loader."""
 
     @staticmethod
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
-        if name != "torch_npu":
+        if name not in _listeners:
             return None
         for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
-                # No loader means a bare folder that happens to be named torch_npu.
-                if spec.loader is not None:
-                    spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+                # No loader means a bare folder that happens to have the name.
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _Loader(name, spec.loader)  # type: ignore[assignment]
                 return spec
         return None
 
 
 class _Loader:
-    def __init__(self, loader: "Any") -> None:
-        self._loader = loader
+    def __init__(self, name: str, loader: "Any") -> None:
+        self._name, self._loader = name, loader
 
     def __getattr__(self, name: str) -> "Any":
         return getattr(object.__getattribute__(self, "_loader"), name)
 
     def exec_module(self, module: "ModuleType") -> None:
-        module.__loader__ = module.__spec__.loader = self._loader  # type: ignore[union-attr]
-        if _is_pinned():
-            # Fail on drift first: torch_npu cannot be imported twice in one process.
-            from npu_compat._settings import automatic
+        def execute() -> None:
+            self._loader.exec_module(module)
+            _finished[self._name] = sys.modules.get(self._name, module)
 
-            automatic()
-        self._loader.exec_module(module)
-        _activate()
+        module.__loader__ = module.__spec__.loader = self._loader  # type: ignore[union-attr]
+        _listeners[self._name](self._name, execute)

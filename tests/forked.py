@@ -12,7 +12,8 @@ from unittest import mock
 import pytest
 
 import npu_compat
-from npu_compat import _isolate, simulator
+from npu_compat import simulator
+from npu_compat._verify import isolate
 
 for name in [name for name in os.environ if name.startswith("NPU_COMPAT")]:
     del os.environ[name]
@@ -49,7 +50,7 @@ def pytest_pyfunc_call(pyfuncitem):
             sys.stdout.flush()
         return "ok"
 
-    result = _isolate.outcome(run, seconds=pyfuncitem.config.getoption("--seconds"))
+    result = isolate.outcome(run, seconds=pyfuncitem.config.getoption("--seconds"))
     if result != "ok":
         pytest.fail(result, pytrace=False)
     return True

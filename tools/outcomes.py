@@ -1,9 +1,14 @@
-"""The recorded outcomes of each reproducer on each release, and the files made from them."""
+"""The recorded outcomes of each reproducer on each release, and which of them are out of date."""
 
 from __future__ import annotations
 
+import ast
 import csv
+import functools
+import hashlib
+import importlib.util
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -11,12 +16,14 @@ sys.path.append(str(ROOT / "src"))
 
 from packaging.version import Version  # noqa: E402
 
-from npu_compat._isolate import is_failure  # noqa: E402
-from npu_compat.patches import PATCHES  # noqa: E402
+from npu_compat._core import catalogue  # noqa: E402
+from npu_compat._verify.isolate import is_failure  # noqa: E402
 
 DATA = ROOT / "tools/survey.csv"
 MODES = ("without", "with", "together")
-FIELDS = ("release", "torch", "patch", "revision", "reproducer", *MODES)
+FIELDS = ("release", "torch", "patch", "code", "reproducer", *MODES)
+PATCHES = catalogue.built_in()
+MODULES = {name: f"npu_compat.patches.{it}" for name, it in zip(PATCHES, catalogue.BUILT_IN)}
 
 #: Releases that cannot run on the simulator: the one whose source they match, and why not.
 BY_SOURCE = {
@@ -41,14 +48,58 @@ def write(by_release: dict[str, list[Row]]) -> None:
         writer = csv.DictWriter(file, FIELDS, lineterminator="\n")
         writer.writeheader()
         for release in sorted(by_release, key=Version):
-            writer.writerows(by_release[release])
+            rows = (it for it in by_release[release] if it["patch"] in PATCHES)
+            writer.writerows(sorted(rows, key=lambda it: list(PATCHES).index(it["patch"])))
     draft.replace(DATA)
 
 
-def is_current(rows: list[Row]) -> bool:
-    """Whether the rows are of today's reproducers and revisions."""
-    today = [(it.name, str(it.revision), run.__name__) for it in PATCHES for run in it.reproducers]
-    return [(row["patch"], row["revision"], row["reproducer"]) for row in rows] == today
+def file_of(module: str) -> Path | None:
+    base = ROOT / "src" / module.replace(".", "/")
+    return next((it for it in (base / "__init__.py", base.with_suffix(".py")) if it.exists()), None)
+
+
+def imports_of(module: str) -> Iterator[str]:
+    """The project's own modules that this one imports, anywhere in its code."""
+    path = file_of(module)
+    package = module if path.name == "__init__.py" else module.rpartition(".")[0]
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (it.name for it in node.names if file_of(it.name))
+        elif isinstance(node, ast.ImportFrom):
+            origin = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            for name in (f"{origin}.{it.name}" for it in node.names if file_of(origin)):
+                yield name if file_of(name) else origin
+
+
+def _behaviour(node: object) -> object:
+    """A syntax tree without its docstrings, types and symptoms, the same on every Python."""
+    if isinstance(node, list):
+        return [it for it in map(_behaviour, node) if it]
+    if not isinstance(node, ast.AST):
+        return repr(node) if node is not None else None
+    is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    is_symptoms = isinstance(node, ast.keyword) and node.arg == "symptoms"
+    if is_text or is_symptoms or isinstance(node, (ast.Import, ast.ImportFrom)):
+        return None
+    parts = [it for name, it in ast.iter_fields(node) if name not in ("annotation", "returns")]
+    return [type(node).__name__, *_behaviour(parts)]
+
+
+@functools.cache
+def code_of(patch: str) -> str:
+    """A digest of the patch's code, and of the code that it shares with other patches."""
+    modules = [MODULES[patch]]
+    for module in modules:  # It grows.
+        shared = (it for it in imports_of(module) if ".patches." in it or "._torch." in it)
+        modules += sorted(set(shared) - set(modules))
+    trees = [_behaviour(ast.parse(file_of(it).read_bytes())) for it in sorted(modules)]
+    return hashlib.sha256(repr(trees).encode()).hexdigest()[:8]
+
+
+def stale(rows: list[Row]) -> list[str]:
+    """The patches whose outcomes are missing, or were recorded with other code."""
+    recorded = {row["patch"]: row["code"] for row in rows}
+    return [name for name in PATCHES if recorded.get(name) != code_of(name)]
 
 
 def faults(by_release: dict[str, list[Row]]) -> dict[str, set[str]]:
@@ -59,54 +110,3 @@ def faults(by_release: dict[str, list[Row]]) -> dict[str, set[str]]:
     }
     alike = {release: seen[like] for release, (like, _) in BY_SOURCE.items() if like in seen}
     return dict(sorted({**alike, **seen}.items(), key=lambda item: Version(item[0])))
-
-
-def generated(by_release: dict[str, list[Row]]) -> dict[Path, str]:
-    known = "".join(f'    "{release}",\n' for release in faults(by_release))
-    return {
-        ROOT / "src/npu_compat/_releases.py": _RELEASES_MODULE.format(known),
-        ROOT / "docs/releases.md": _page(by_release),
-    }
-
-
-def _page(by_release: dict[str, list[Row]]) -> str:
-    names = [patch.name for patch in PATCHES]
-    table = [["torch_npu", "run on torch", *names], ["---"] * (len(names) + 2)]
-    for release, needed in faults(by_release).items():
-        torch = by_release[release][0]["torch"] if release in by_release else "not run"
-        table.append([release, torch, *("yes" if name in needed else "-" for name in names)])
-    not_run = [
-        f"- {release}: {why}. It is gated as {like}."
-        for release, (like, why) in BY_SOURCE.items()
-        if release not in by_release
-    ]
-    return _PAGE.format("\n".join(f"| {' | '.join(row)} |" for row in table), "\n".join(not_run))
-
-
-_RELEASES_MODULE = '''\
-"""The torch_npu releases that the gates were checked on. Written by tools/survey.py."""
-
-KNOWN = (
-{})
-'''
-
-_PAGE = """\
-<!-- Written by tools/survey.py. -->
-# Releases
-
-"yes" means that the release has the patch's fault: one of its reproducers fails there without it.
-Each row comes from `npu-compat verify --simulate --together` on the real x86-64 wheel, which runs
-every reproducer without the patch, with it, and with all patches forced. None was run on a physical
-NPU. Each outcome is in [`tools/survey.csv`](../tools/survey.csv).
-
-{}
-
-A release marked "not run" aborts on import beside a CUDA build of torch, and conda-forge has no
-CPU build that it runs on. It is gated by comparing the source that the patches touch with that of
-a release that did run:
-
-{}
-
-A build that is not listed, such as `2.9.0.post1+git4c901a4`, gets a patch if either of its listed
-neighbours in the same line does. A line that is not listed is `untested`.
-"""

@@ -1,10 +1,10 @@
 """The Python interface before torch_npu is imported, and where it is not installed."""
 
 import pytest
+from npu_compat._activate import registry
 
 import npu_compat
 from npu_compat import _installed, _settings
-from npu_compat._activate import registry
 
 DEFAULT = ["deepcopy", "share", "pinned", "restart", "save", "load", "optimizer"]
 ALL = [*DEFAULT, "pickle", "module"]

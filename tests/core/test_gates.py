@@ -1,8 +1,10 @@
 import outcomes
 import pytest
-
 from npu_compat._releases import KNOWN
-from npu_compat.patches import PATCHES
+
+from npu_compat._core import catalogue
+
+PATCHES = list(catalogue.built_in().values())
 
 RECORDED = outcomes.read()
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from npu_compat import _isolate
+from npu_compat._verify import isolate
 
 
 @pytest.mark.parametrize(
@@ -17,8 +17,8 @@ from npu_compat import _isolate
     ],
 )
 def test_outcome(function, expected):
-    assert _isolate.outcome(function, 60) == expected
+    assert isolate.outcome(function, 60) == expected
 
 
 def test_a_hang_is_ended():
-    assert _isolate.outcome(lambda: time.sleep(600), 0.1) == "hung for 0.1 s"
+    assert isolate.outcome(lambda: time.sleep(600), 0.1) == "hung for 0.1 s"

@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
-
 from npu_compat._edits import Wrap
 from npu_compat._patch import Patch, Wish
 from npu_compat._registry import Registry, World

@@ -12,9 +12,11 @@ import torch_npu
 from support import python
 
 import npu_compat
-from npu_compat.patches import PATCHES
+from npu_compat._core import catalogue
 
-NEEDED = [it for it in PATCHES if it.affects(torch_npu.__version__)]
+PATCHES = list(catalogue.built_in().values())
+
+NEEDED = [it for it in PATCHES if it.releases(torch_npu.__version__)]
 DEFAULT = [it.name for it in NEEDED if it.default]
 
 # It copies before it imports npu_compat, which could otherwise be what turns the patches on.

@@ -15,7 +15,7 @@ from hypothesis import given
 from support import HAS_IPC, Tagged, pin_saves, reloaded, round_trip, saved
 
 import npu_compat
-from npu_compat.patches._torch import stock
+from npu_compat._torch.modules import stock
 
 
 def pinned(tensors):

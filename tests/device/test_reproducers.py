@@ -7,9 +7,11 @@ import sys
 
 import torch_npu
 
-from npu_compat import _isolate
-from npu_compat.cli._worker import _trial
-from npu_compat.patches import PATCHES
+from npu_compat._core import catalogue
+from npu_compat._verify import isolate
+from npu_compat._verify.worker import trial
+
+PATCHES = list(catalogue.built_in().values())
 
 
 def test_verify_sees_each_fault_that_the_gates_name_and_sees_it_gone(tmp_path):
@@ -20,13 +22,13 @@ def test_verify_sees_each_fault_that_the_gates_name_and_sees_it_gone(tmp_path):
     assert report["device"] == "simulated"
     assert "[9/9]" in done.stderr
     seen = {name: (it["fault_seen"], it["fault_gone"]) for name, it in report["patches"].items()}
-    assert seen == {it.name: (it.affects(torch_npu.__version__), True) for it in PATCHES}
+    assert seen == {it.name: (it.releases(torch_npu.__version__), True) for it in PATCHES}
 
 
 def test_no_patch_alone_brings_on_the_fault_of_another():
     def fails(reproducer, names):
-        trial = functools.partial(_trial, reproducer, names)
-        return _isolate.is_failure(_isolate.outcome(trial, seconds=60))
+        trial = functools.partial(trial, reproducer, names)
+        return isolate.is_failure(isolate.outcome(trial, seconds=60))
 
     sound = [(it, run) for it in PATCHES for run in it.reproducers if not fails(run, [])]
     broken = [

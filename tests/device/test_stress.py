@@ -26,7 +26,8 @@ from support import (
 )
 
 import npu_compat
-from npu_compat import _isolate, simulator
+from npu_compat import simulator
+from npu_compat._verify import isolate
 
 MODES = ["copy", "ipc"] if HAS_IPC else ["copy"]
 
@@ -169,6 +170,6 @@ def test_a_fork_at_any_moment_leaves_no_lock_held():
         return "ok" if copy.deepcopy(torch.ones(1)).item() == 1 else "wrong"
 
     def work():
-        assert {_isolate.outcome(in_child, 30) for _ in range(40)} == {"ok"}
+        assert {isolate.outcome(in_child, 30) for _ in range(40)} == {"ok"}
 
     while_toggling(work)

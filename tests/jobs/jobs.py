@@ -103,7 +103,9 @@ def lora_with_activation_checkpointing(device):
     model.gradient_checkpointing_enable({"use_reentrant": False})
     config = peft.LoraConfig(r=2, target_modules=["c_attn"], fan_in_fan_out=True)
     model = peft.get_peft_model(model, config).to(device).train()
-    return train(model, device), model.merge_and_unload()(tokens(0).to(device)).logits[0, 0].tolist()
+    return train(model, device), model.merge_and_unload()(tokens(0).to(device)).logits[
+        0, 0
+    ].tolist()
 
 
 @job
@@ -173,7 +175,9 @@ def fsdp2_resumes_from_a_sharded_checkpoint(device, rank):
         if first:
             state = dict(zip("mo", get_state_dict(model, optimizer)))
             dcp.load(state, checkpoint_id="saved")
-            set_state_dict(model, optimizer, model_state_dict=state["m"], optim_state_dict=state["o"])
+            set_state_dict(
+                model, optimizer, model_state_dict=state["m"], optim_state_dict=state["o"]
+            )
         losses += train(model, device, optimizer, range(first, first + 2))
         if not first:
             dcp.save(dict(zip("mo", get_state_dict(model, optimizer))), checkpoint_id="saved")
@@ -188,7 +192,9 @@ def perceptron():
 @on_two_ranks
 def tensor_parallel(device, rank):
     plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
-    model = parallel.parallelize_module(perceptron().to(device), init_device_mesh(device, (2,)), plan)
+    model = parallel.parallelize_module(
+        perceptron().to(device), init_device_mesh(device, (2,)), plan
+    )
     inputs, optimizer = noise(4, 8).to(device), torch.optim.SGD(model.parameters(), 0.1)
     return descend(lambda _: model(inputs).square().mean(), optimizer)
 

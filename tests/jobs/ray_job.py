@@ -8,7 +8,9 @@ from pathlib import Path
 # This keeps Ray on loopback. Unless it finds that file, it asks the clouds' metadata servers.
 home = Path(sys.argv[1])
 (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-os.environ.update(HOME=str(home), RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+os.environ.update(
+    HOME=str(home), RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"
+)
 
 import ray  # noqa: E402
 

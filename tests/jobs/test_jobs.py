@@ -43,7 +43,9 @@ def test_ray_actors_pass_weights_under_a_lock(tmp_path):
     subprocess.run([sys.executable, "-m", "npu_compat", "lock", "share", "-o", lock], check=True)
     script = Path(__file__).with_name("ray_job.py")
     variables = {**os.environ, "NPU_COMPAT_LOCK": str(lock)}
-    done = subprocess.run([sys.executable, script, tmp_path], env=variables, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, script, tmp_path], env=variables, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     assert "the engine has ['share'] on, and follows the trainer" in done.stdout
 

@@ -66,7 +66,10 @@ def all_to_all(rank):
 
 def point_to_point(rank):
     x = blank(2)[0]
-    ring = [dist.P2POp(dist.irecv, x, (rank - 1) % 3), dist.P2POp(dist.isend, own(rank), (rank + 1) % 3)]
+    ring = [
+        dist.P2POp(dist.irecv, x, (rank - 1) % 3),
+        dist.P2POp(dist.isend, own(rank), (rank + 1) % 3),
+    ]
     for work in dist.batch_isend_irecv(ring):
         work.wait()
     assert x[0].item() == (rank - 1) % 3 + 1

@@ -25,7 +25,10 @@ CALLS = {
     "masks": lambda x: (x[x > 0], x.masked_fill(x > 0, 1), x.round().unique()),
     "host indices": lambda x: x[torch.tensor([2, 0])],
     "lists": lambda x: (torch.cat([x, x[:0], x]), *torch._foreach_mul([x, x[0]], 2)),
-    "factories": lambda x: (torch.arange(0, 1, 0.25, device=x.device), torch.eye(2, device=x.device)),
+    "factories": lambda x: (
+        torch.arange(0, 1, 0.25, device=x.device),
+        torch.eye(2, device=x.device),
+    ),
     "refuses zeros": lambda x: (x * 9).long() // x.new_full((1,), 2).long(),
     "conjugates": lambda x: torch.complex(x, x).conj() @ torch.complex(x, -x).t(),
     "numbers": lambda x: (x.equal(x), x.equal(-x), x.sum().item()),
@@ -175,6 +178,8 @@ def test_fusion_attention(layout, options, visible):
         return torch_npu.npu_fusion_attention(*inputs, 4, layout, **on("npu", options))[0]
 
     def reference(*qkv):
-        return LAYOUTS[layout](F.scaled_dot_product_attention(*qkv, visible, scale=0.3, enable_gqa=True))
+        return LAYOUTS[layout](
+            F.scaled_dot_product_attention(*qkv, visible, scale=0.3, enable_gqa=True)
+        )
 
     assert_alike(fused, reference, noise(2, 4, 3, 8), noise(2, 2, 5, 8), noise(2, 2, 5, 8, seed=1))

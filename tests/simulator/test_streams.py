@@ -129,7 +129,9 @@ assert torch.npu.memory_reserved() < reserved and second[0].item() == 2
 def describe_chip(chip):
     os.environ["NPU_COMPAT_SIM_CHIP"] = chip
     part = matrix().npu().t()[1::2, 3:9]
-    assert raw(part.float().expand(2, -1, -1)) == raw(matrix().t()[1::2, 3:9].float().expand(2, -1, -1))
+    assert raw(part.float().expand(2, -1, -1)) == raw(
+        matrix().t()[1::2, 3:9].float().expand(2, -1, -1)
+    )
     part.copy_(part * 2)
     assert raw(part) == raw(matrix().t()[1::2, 3:9] * 2)
     return torch.npu.get_device_name(), not torch.npu.is_jit_compile_false()

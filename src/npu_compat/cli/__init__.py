@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from .._errors import Problem
-from . import check, lock, simulate, status, verify
+from .._core.errors import NpuCompatError
+from .._version import __version__
+from . import check, checkpoint, doctor, explain, lock, simulate, status, verify
 
 
 class _Parser(argparse.ArgumentParser):
@@ -18,16 +20,22 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="npu-compat", description="Patches for torch_npu.")
+    parser.add_argument("--version", action="version", version=f"npu-compat {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (status, verify, lock, check, simulate):
+    for module in (status, verify, lock, check, simulate, doctor, explain, checkpoint):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
         module.add_arguments(command)
     arguments = parser.parse_args(argv)
     try:
-        return int(arguments.run(arguments))
-    except Problem as problem:
+        code = int(arguments.run(arguments))
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:  # As for `| head`. Python would flush, and fail, again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except NpuCompatError as problem:
         print(f"npu-compat: {problem}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import _names
-from .._errors import Problem
+from .._core import catalogue, names
+from .._core.errors import NpuCompatError
 
 
 def patch_names(words: list[str]) -> list[str]:
     try:
-        names = _names.parse(words, [])
+        chosen = names.choose(names.as_words(words, ""), catalogue.everything())
     except ValueError as error:
-        raise Problem(str(error)) from None
-    if not names:
-        raise Problem(f"no patch is named; choose from {', '.join(_names.ALL)}.")
-    return names
+        raise NpuCompatError(str(error)) from None
+    if not chosen:
+        raise NpuCompatError(f"no patch is named; choose from {', '.join(catalogue.everything())}.")
+    return chosen
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

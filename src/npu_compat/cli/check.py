@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import argparse
 
-from .. import _lock
+from .._core import catalogue, lock
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", default=_lock.DEFAULT_PATH, metavar="FILE")
+    parser.add_argument("file", nargs="?", default=lock.DEFAULT_PATH, metavar="FILE")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    differences = list(_lock.differences(_lock.read(arguments.file)))
+    differences = list(lock.differences(lock.read(arguments.file), catalogue.everything()))
     if not differences:
         print(f"The installed packages match {arguments.file}.")
         return 0
     print(f"The installed packages differ from {arguments.file}:")
     for difference in differences:
         print(f"- {difference}")
-    print(f"To lock again, run `npu-compat lock -o {arguments.file}` with your patch names.")
+    print(f"{lock.way_out(arguments.file)}.")
     return 1

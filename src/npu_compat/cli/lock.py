@@ -4,25 +4,64 @@ from __future__ import annotations
 
 import argparse
 
-from .. import _lock, _settings
-from .._errors import Problem
+from .._core import catalogue, lock, settings
+from .._core.errors import NpuCompatError
+from .._core.gates import Request
 from ._common import patch_names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: as NPU_COMPAT says")
-    parser.add_argument("-o", "--output", default=_lock.DEFAULT_PATH, metavar="FILE")
+    parser.add_argument("-o", "--output", default=lock.DEFAULT_PATH, metavar="FILE")
+    parser.add_argument("--update", action="store_true", help="keep the lock's choice of patches")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = _settings.unpinned(patch_names(arguments.names) if arguments.names else None)
-    if settings.complaints:
-        raise Problem(" ".join(settings.complaints))
-    lock = _lock.make(settings.wishes)
-    _lock.write(lock, arguments.output)
-    active = ", ".join(name for name, pin in lock.pins.items() if pin.state == "active")
-    print(f"{arguments.output} pins torch_npu {lock.versions['torch_npu']}: {active or 'no patch'}")
-    for name in settings.wishes:
-        if lock.pins[name].state != "active":
-            print(f"{name} is {lock.pins[name].state}, and stays off.")
+    if arguments.update:
+        if arguments.names:
+            raise NpuCompatError("--update keeps the lock's patches; name its file with -o")
+        return _update(arguments.output)
+    patches = catalogue.everything()
+    chosen = settings.unlocked(patches, patch_names(arguments.names) if arguments.names else None)
+    if chosen.complaints:
+        raise NpuCompatError(" ".join(chosen.complaints))
+    new = _write(chosen.requests, arguments.output)
+    for name, request in chosen.requests.items():
+        if request and new.pins[name].state != "active":
+            print(f"{name} is {new.pins[name].state}, and stays off.")
     return 0
+
+
+def _write(requests: dict[str, Request], path: str) -> lock.Lock:
+    new = lock.make(requests, catalogue.everything())
+    lock.write(new, path)
+    active = ", ".join(new.choice()) or "no patch"
+    print(f"{path} pins torch_npu {new.versions['torch_npu']}: {active}")
+    return new
+
+
+def _update(path: str) -> int:
+    old, patches = lock.read(path), catalogue.everything()
+    if missing := ", ".join(name for name in old.choice() if name not in patches):
+        raise NpuCompatError(f"{path} has {missing} on, which is not installed; it is unchanged")
+    pins = lock.make(old.choice(), patches).pins
+    if untested := ", ".join(name for name in old.choice() if pins[name].state == "untested"):
+        raise NpuCompatError(
+            f"nothing is known of {untested} on this torch_npu, so {path} is unchanged: upgrade "
+            "npu-compat, or name the patches to `npu-compat lock` with NPU_COMPAT_FORCE=1"
+        )
+    before, after = _facts(old), _facts(_write(old.choice(), path))
+    changes = [name for name in after if before.get(name) != after[name]]
+    for name in changes:
+        print(f"{name}: {before.get(name, 'not listed')} -> {after[name]}")
+    if not changes:
+        print("Nothing changed.")
+    return 0
+
+
+def _facts(of: lock.Lock) -> dict[str, str]:
+    facts = dict(of.versions)
+    for name, pin in of.pins.items():
+        revision = f", revision {pin.revision}" if pin.revision != 1 else ""
+        facts.update(pin.packages, **{name: pin.state + revision})
+    return facts

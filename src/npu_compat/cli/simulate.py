@@ -6,7 +6,7 @@ import argparse
 import os
 import signal
 
-from .._errors import Problem
+from .._core.errors import NpuCompatError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command or not command[0]:
-        raise Problem("simulate needs a command, as in `npu-compat simulate python train.py`")
+        raise NpuCompatError(
+            "simulate needs a command, as in `npu-compat simulate python train.py`"
+        )
     if arguments.devices is not None:
         os.environ["NPU_COMPAT_SIM_DEVICES"] = arguments.devices
     environment = simulator.environment()
@@ -28,4 +30,4 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         os.execvpe(command[0], command, environment)
     except OSError as error:
-        raise Problem(f"cannot run {command[0]}: {error.strerror}") from None
+        raise NpuCompatError(f"cannot run {command[0]}: {error.strerror}") from None

@@ -6,10 +6,9 @@ import argparse
 import json
 import sys
 
-from .. import _installed, _lock, _settings
-from .._errors import Problem
-from .._patch import Status, Wish
-from ..patches import PATCHES
+from .._core import installed
+from .._core.forecast import forecast
+from .._version import __version__
 from ._common import print_table
 
 
@@ -18,27 +17,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    versions = {name: _installed.version_of(name) for name in ("torch", "torch_npu")}
-    statuses = _statuses(versions["torch_npu"])
-    if arguments.json:
-        fields = ("state", "reason", "revision")
-        patches = {it.name: {field: getattr(it, field) for field in fields} for it in statuses}
-        print(json.dumps({**versions, "patches": patches}, indent=2))
-    else:
-        print(", ".join(f"{name} {it or 'is not installed'}" for name, it in versions.items()))
-        print_table([(it.name, it.state, it.reason) for it in statuses])
-    return 0
-
-
-def _statuses(release: str | None) -> list[Status]:
-    if release is None:
-        return [patch.decide(None, Wish.OFF) for patch in PATCHES]
-    if path := _settings.lock_path():
-        _lock.read(path)  # An unreadable lock is bad input, but drift is a state to report.
-    try:
-        settings = _settings.automatic()
-    except Problem as drift:
-        return [patch.status("failed", f"Importing torch_npu fails: {drift}") for patch in PATCHES]
-    for complaint in settings.complaints:
+    versions = {name: installed.version_of(name) for name in ("torch", "torch_npu")}
+    statuses, drift, complaints = forecast()
+    mismatch = installed.mismatch(**versions)
+    for complaint in complaints:
         print(f"npu-compat: {complaint}", file=sys.stderr)
-    return [patch.decide(release, settings.wishes.get(patch.name, Wish.OFF)) for patch in PATCHES]
+    if arguments.json:
+        fields = ("state", "reason", "revision", "requires")
+        patches = {name: {key: getattr(it, key) for key in fields} for name, it in statuses.items()}
+        report = {"npu_compat": __version__, **versions, "mismatch": mismatch, "patches": patches}
+        print(json.dumps(report, indent=2))
+        return 0
+    print(", ".join(f"{name} {it or 'is not installed'}" for name, it in versions.items()))
+    if mismatch:
+        print(f"Mismatch: {mismatch}. Run `npu-compat doctor`.")
+    if drift:
+        print(drift)
+    rows = []
+    for name, it in statuses.items():
+        requires = f" Requires {', '.join(it.requires)}." if it.requires else ""
+        rows.append((name, it.state, "" if drift else it.reason + requires))
+    print_table(rows)
+    return 0

@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import functools
 import json
-import os
-import sys
-from collections.abc import Iterator
 from typing import Any
 
-from .. import _installed, _names
-from .._errors import Problem
-from .._isolate import is_failure
+from .._verify.isolate import is_failure
 from ._common import patch_names, print_table
 
 
@@ -24,53 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    names = patch_names(arguments.names) if arguments.names else _names.ALL
-    modes = ["without", "with", "together"] if arguments.together else ["without", "with"]
-    versions = {name: _installed.required_version_of(name) for name in ("torch_npu", "torch")}
-    messages = _ask_worker(names, modes, arguments.simulate)
-    report = {**versions, **next(messages), "patches": {}}
-    for message in messages:
-        report["patches"][message["patch"]] = _summary(message["reproducers"])
-        done = len(report["patches"])
-        print(f"[{done}/{len(names)}] {message['patch']}", file=sys.stderr, flush=True)
+    from .._verify.report import verify
+
+    names = patch_names(arguments.names or ["all"])
+    report = verify(names, simulate=arguments.simulate, together=arguments.together)
     if arguments.json:
         print(json.dumps(report, indent=2))
     else:
         _print(report)
     return int(not all(patch["fault_gone"] for patch in report["patches"].values()))
-
-
-def _ask_worker(names: list[str], modes: list[str], simulate: bool) -> Iterator[Any]:
-    import subprocess
-    import tempfile
-
-    from .. import simulator
-
-    environment = simulator.environment() if simulate else dict(os.environ)
-    environment.update(NPU_COMPAT="off", NPU_COMPAT_LOCK="", NPU_COMPAT_SHARE="")
-    command = [sys.executable, "-m", "npu_compat.cli._worker", ",".join(names), *modes]
-    print("Importing torch_npu", file=sys.stderr, flush=True)
-    start = functools.partial(subprocess.Popen, command, env=environment, stdout=subprocess.PIPE)
-    with tempfile.TemporaryFile("w+", errors="replace") as log, start(stderr=log) as worker:
-        for line in worker.stdout or ():
-            message = json.loads(line)
-            if "problem" in message:
-                hint = "" if simulate else "; without an NPU, add --simulate"
-                raise Problem(message["problem"] + hint)
-            yield message
-        if worker.wait():
-            log.seek(0)
-            last_words = "".join(log.read().strip().splitlines()[-1:])
-            raise Problem(f"torch_npu's process ended with status {worker.returncode} {last_words}")
-
-
-def _summary(reproducers: dict[str, dict[str, str]]) -> dict[str, Any]:
-    patched = [it[mode] for it in reproducers.values() for mode in it if mode != "without"]
-    return {
-        "fault_seen": any(is_failure(it["without"]) for it in reproducers.values()),
-        "fault_gone": not any(map(is_failure, patched)),
-        "reproducers": reproducers,
-    }
 
 
 def _print(report: dict[str, Any]) -> None:

@@ -1,30 +1,31 @@
-"""`module.npu(1)` goes to the current device, and `module.npu(torch.device(...))` may raise.
+"""`module.npu(1)` goes to the current device, and `module.npu(torch.device("npu:1"))` does that or raises.
 
-torch_npu's `Module.npu` drops its argument or, on later releases, takes it for an index.
-Its `Module.to` does the same work and reads the device properly.
+**Cause.** `Module.npu` drops its argument or, on later releases, takes it for an index.
+
+**With the patch**, it takes what `Module.cuda` takes: an index, a string or a `torch.device`.
+
+**Why it is on request.** `module.npu(0)` really goes to device 0, whatever the current device is.
 """
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
-from .._edits import Function, Wrap
-from .._patch import Patch
-from . import _trials
-from ._torch import torch
+from npu_compat._torch import samples
+from npu_compat._torch.modules import as_npu, torch
+from npu_compat.plugin import Function, Patch, Wrap, record_use
 
 
 def _npu(original: Function, module: Any, device: Any = None) -> Any:
     if device is None:
         return original(module)
     name = str(device if isinstance(device, (str, torch.device)) else torch.device("npu", device))
-    if "torch_npu.contrib.transfer_to_npu" in sys.modules:
-        name = name.replace("cuda", "npu")
+    name = as_npu(name)
     if torch.device(name).type != "npu":
         raise RuntimeError(f"Invalid device {name!r}, must be an npu device")
     if (torch.device(name).index or 0) >= torch.npu.device_count():  # Some releases would abort.
         raise RuntimeError(f"Invalid device {name!r}: there are {torch.npu.device_count()} NPUs")
+    record_use("module")
     return torch.nn.Module.to(module, name)
 
 
@@ -35,9 +36,9 @@ def _edits() -> list[Wrap]:
 
 
 def _expect_on_second_device(device: Any) -> None:
-    expected = _trials.second_device()
+    expected = samples.second_device()
     actual = torch.nn.Linear(2, 2).npu(device).weight.device
-    _trials.expect(actual == expected, f"it went to {actual}")
+    samples.expect(actual == expected, f"it went to {actual}")
 
 
 def by_index() -> None:
@@ -50,7 +51,6 @@ def by_device() -> None:
 
 PATCH = Patch(
     name="module",
-    revision=1,
     fault="mishandles the device in Module.npu(device)",
     edits=_edits,
     reproducers=(by_index, by_device),

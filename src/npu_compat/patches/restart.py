@@ -1,7 +1,14 @@
 """`restart_device` has no `disable_tensor_unsafe_check` argument.
 
-A rebuild does two things before the restart: it marks the device's tensors unsafe, and it recovers
-the streams. With the new argument set, this recovers the streams and asks for a plain restart.
+**Cause.** The argument is newer than the release. A rebuild does two things before the restart: it
+marks the device's tensors unsafe, and it recovers the streams.
+
+**With the patch**, `torch_npu.npu.restart_device` and `torch_npu.npu._recovery.restart_device` take
+it. When it is set, a rebuild recovers the streams, but marks no tensor unsafe and leaves the
+unsafe-check flag alone.
+
+**Limits.** A name that was imported with `from ... import restart_device` before the patch was
+applied keeps the old function.
 """
 
 from __future__ import annotations
@@ -9,10 +16,10 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from .._edits import Function, Wrap
-from .._patch import Patch
-from . import _trials
-from ._torch import torch, torch_npu
+import npu_compat.simulator as simulator
+from npu_compat._torch import samples
+from npu_compat._torch.modules import torch, torch_npu
+from npu_compat.plugin import Function, Patch, Wrap, record_use
 
 ARGUMENT = "disable_tensor_unsafe_check"
 
@@ -25,6 +32,7 @@ def _restart_device(
 ) -> Any:
     if not (rebuild_all_resources and disable_tensor_unsafe_check):
         return original(device_id, rebuild_all_resources)
+    record_use("restart")
     torch_npu.npu._lazy_init()
     torch_npu.npu._recovery._recovery_all_npu_stream(device_id)
     return original(device_id, False)
@@ -38,30 +46,27 @@ def _edits() -> list[Wrap]:
 
 
 def takes_the_argument() -> None:
-    _trials.need(hasattr(torch_npu.npu, "restart_device"), "restart_device")
+    samples.need(hasattr(torch_npu.npu, "restart_device"), "restart_device")
     for owner in (torch_npu.npu, torch_npu.npu._recovery):
         parameters = inspect.signature(owner.restart_device).parameters
-        _trials.expect(ARGUMENT in parameters, f"restart_device has no {ARGUMENT}")
+        samples.expect(ARGUMENT in parameters, f"restart_device has no {ARGUMENT}")
 
 
 def leaves_tensors_safe() -> None:
-    from .. import simulator
-
-    _trials.need(simulator.is_running(), "the simulator, as it restarts the device")
-    _trials.need(hasattr(torch_npu.npu, "restart_device"), "restart_device")
+    samples.need(simulator.is_running(), "the simulator, as it restarts the device")
+    samples.need(hasattr(torch_npu.npu, "restart_device"), "restart_device")
     recovery = torch_npu.npu._recovery
     torch.npu.set_device(0)
     tensor = torch.ones(2).npu()
     torch_npu.npu.restart_device(0, rebuild_all_resources=True, disable_tensor_unsafe_check=True)
-    _trials.expect(recovery.check_npu_tensor_is_safe(tensor), "the tensor is marked unsafe")
-    _trials.expect(not recovery.get_npu_tensor_unsafe_check_flag(), "the check is turned on")
+    samples.expect(recovery.check_npu_tensor_is_safe(tensor), "the tensor is marked unsafe")
+    samples.expect(not recovery.get_npu_tensor_unsafe_check_flag(), "the check is turned on")
 
 
 PATCH = Patch(
     name="restart",
-    revision=1,
     fault=f"lacks restart_device's {ARGUMENT}",
     edits=_edits,
+    symptoms=(f"restart_device() got an unexpected keyword argument '{ARGUMENT}'",),
     reproducers=(takes_the_argument, leaves_tensors_safe),
-    unaffected=(">=2.7.1.post8,<2.7.2", ">=2.9.0.post6,<2.9.1", ">=2.10.0.post4"),
 )

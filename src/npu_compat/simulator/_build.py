@@ -15,8 +15,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .. import _environ, _installed
-from .._errors import Problem
+from .._core import environ, installed
+from .._core.errors import NpuCompatError
 
 HERE = Path(__file__).parent
 #: `runtime` stands in for CANN. `dispatch` gives torch's operators kernels, and needs torch_npu.
@@ -30,12 +30,12 @@ UNSUPPORTED = 207000
 
 def build() -> Path:
     """The folder that holds the libraries for the installed torch_npu."""
-    release, torch = map(_installed.required_version_of, ("torch_npu", "torch"))
+    release, torch = map(installed.required_version_of, ("torch_npu", "torch"))
     sources = [Path(__file__), *sorted(it for part in PARTS for it in (HERE / part).iterdir())]
     # Builds of one version of torch differ, in their C++ ABI for one, and so does this library.
     sources.append(_package("torch") / "lib/libc10.so")
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-    cache = Path(_environ.read("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
+    cache = Path(environ.read("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
     home = cache / "npu-compat" / f"simulator-{platform.machine()}-torch-{torch}-{digest}"
     try:
         return _once(
@@ -43,7 +43,7 @@ def build() -> Path:
             lambda folder: _link(_once(home / "objects", _compile), folder),
         )
     except OSError as error:
-        raise Problem(
+        raise NpuCompatError(
             f"cannot build the simulator in {home}: {error.strerror}; "
             "set XDG_CACHE_HOME to a folder that you can write to"
         ) from None
@@ -52,7 +52,7 @@ def build() -> Path:
 def _package(name: str) -> Path:
     spec = importlib.util.find_spec(name)
     if spec is None or spec.origin is None:
-        raise Problem(f"{name} cannot be imported by {sys.executable}")
+        raise NpuCompatError(f"{name} cannot be imported by {sys.executable}")
     return Path(spec.origin).parent
 
 
@@ -74,13 +74,13 @@ def _once(folder: Path, fill: Callable[[Path], None]) -> Path:
 
 def _run(tool: str, *arguments: object, text: str = "") -> str:
     if not shutil.which(tool):
-        raise Problem(f"the simulator needs {tool}, which is not on PATH; install g++")
+        raise NpuCompatError(f"the simulator needs {tool}, which is not on PATH; install g++")
     command = [tool, *map(str, arguments)]
     done = subprocess.run(command, input=text, capture_output=True, text=True)
     if done.returncode:
         lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
         cause = next((line for line in lines if "error" in line), lines[-1])
-        raise Problem(f"{tool} could not build the simulator: {cause}")
+        raise NpuCompatError(f"{tool} could not build the simulator: {cause}")
     return done.stdout
 
 

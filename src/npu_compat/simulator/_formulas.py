@@ -66,7 +66,11 @@ def _biased(gates: Tensor, bias: Tensor) -> Tensor:
 
 
 def _thnn_fused_lstm_cell(
-    from_input: Tensor, from_hidden: Tensor, cell: Tensor, bias1: Tensor = None, bias2: Tensor = None
+    from_input: Tensor,
+    from_hidden: Tensor,
+    cell: Tensor,
+    bias1: Tensor = None,
+    bias2: Tensor = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     gates = _biased(from_input, bias1) + _biased(from_hidden, bias2)
     admit, forget, candidate, emit = gates.chunk(4, 1)
@@ -75,7 +79,11 @@ def _thnn_fused_lstm_cell(
 
 
 def _thnn_fused_gru_cell(
-    from_input: Tensor, from_hidden: Tensor, last: Tensor, bias1: Tensor = None, bias2: Tensor = None
+    from_input: Tensor,
+    from_hidden: Tensor,
+    last: Tensor,
+    bias1: Tensor = None,
+    bias2: Tensor = None,
 ) -> tuple[Tensor, Tensor]:
     x, h = _biased(from_input, bias1).chunk(3, 1), _biased(from_hidden, bias2).chunk(3, 1)
     reset, update = (x[0] + h[0]).sigmoid(), (x[1] + h[1]).sigmoid()

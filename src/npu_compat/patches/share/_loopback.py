@@ -11,9 +11,10 @@ import os
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from ..._edits import Function
-from .. import _storages
-from .._torch import torch
+from npu_compat._torch import storages
+from npu_compat._torch.modules import torch
+from npu_compat.plugin import Function
+
 from ._weak import WeakStorages
 
 
@@ -48,29 +49,35 @@ _released: dict[bytes, bytearray] = {}
 os.register_at_fork(after_in_child=_released.clear)
 
 
+def is_message(args: tuple[Any, ...]) -> bool:
+    """If it is not, another library's reducer made it."""
+    return len(args) == len(_Message._fields)
+
+
 def note(tensor: Any, args: tuple[Any, ...]) -> None:
-    if len(args) != len(_Message._fields):  # Another library's reducer made this.
+    if not is_message(args) or args[7] is None:
         return
-    message, storage = _Message(*args), tensor.untyped_storage()
-    _released.setdefault(message.ref_counter_handle, bytearray())
-    known, first = _sent.get(message.key)
-    slot, address = message.ref_counter_offset, storage.data_ptr()
-    if known is None or known._cdata != storage._cdata or slot < first[0]:
-        _sent.put(message.key, storage, (slot, address))
+    message, storage = _Message._make(args), tensor.untyped_storage()
+    if message.ref_counter_handle not in _released:
+        _released[message.ref_counter_handle] = bytearray()
+    key, slot = message.key, message.ref_counter_offset
+    first = _sent.note_of(key, storage)
+    if first is None or slot < first[0]:
+        _sent.put(key, storage, (slot, storage.data_ptr()))
 
 
-def rebuild(original: Function, *args: Any, **kwargs: Any) -> Any:
-    message = _Message(*args, **kwargs)
+def rebuild(original: Function, *args: Any) -> Any:
+    message = _Message(*args)
     size, stride, dtype = message.tensor_size, message.tensor_stride, message.dtype
     if message.storage_handle is None or not message.storage_size_bytes:
         # Some releases rebuild an empty tensor on the CPU.
         device = torch.device("npu", message.storage_device)
         tensor = torch.empty_strided(size, stride, dtype=dtype, device=device)
     elif message.ref_counter_handle in _released:
-        base = _storages.base_of(_take_back(message))
-        tensor = _storages.view_as(base, dtype, size, stride, message.tensor_offset).detach()
+        base = storages.base_of(_take_back(message))
+        tensor = storages.view_as(base, dtype, size, stride, message.tensor_offset).detach()
     else:
-        return original(*args, **kwargs)
+        return original(*args)
     if message.tensor_cls is torch.nn.Parameter:
         return torch.nn.Parameter(tensor, message.requires_grad)
     return tensor.requires_grad_(message.requires_grad)

@@ -5,18 +5,25 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from ..._edits import Function
+from npu_compat._torch.modules import torch
+from npu_compat.plugin import Function
+
 from ._weak import WeakStorages
 
 _marked = WeakStorages()
 
 
 def is_marked(tensor: Any) -> bool:
-    return _marked.get(tensor.untyped_storage()._cdata)[0] is not None
+    return bool(_marked) and _marked.get(tensor.untyped_storage()._cdata)[0] is not None
+
+
+def _is_not_ours(tensor: Any) -> bool:
+    """The original hands a subclass to its `__torch_function__`, which may call here again."""
+    return bool(torch.overrides.has_torch_function_unary(tensor) or tensor.device.type != "npu")
 
 
 def share_tensor(original: Function, tensor: Any) -> Any:
-    if tensor.device.type != "npu":
+    if _is_not_ours(tensor):
         return original(tensor)
     storage = tensor.untyped_storage()
     _marked.put(storage._cdata, storage)
@@ -24,7 +31,7 @@ def share_tensor(original: Function, tensor: Any) -> Any:
 
 
 def is_shared(original: Function, tensor: Any) -> Any:
-    if tensor.device.type != "npu":
+    if _is_not_ours(tensor):
         return original(tensor)
     return is_marked(tensor) or tensor.untyped_storage().is_shared()
 

@@ -3,49 +3,105 @@
 from __future__ import annotations
 
 import functools
+import io
+from types import BuiltinFunctionType
 from typing import Any
 
-import _npu_compat_hook as hook
+from npu_compat._core import environ
+from npu_compat._torch.modules import is_from_torch_npu, stock, torch
+from npu_compat.plugin import Function, record_use, warn
 
-from ... import _environ
-from ..._edits import Function
-from .._torch import is_from_torch_npu, stock, torch
 from . import _by_value, _ipc, _loopback, _marks
 
 _warned: set[str] = set()
+
+
+class _Sender:
+    """What the tensors that one pickler sends have in common."""
+
+    def __init__(self, is_buffered: bool) -> None:
+        self.is_buffered = is_buffered
+        #: While a message goes into a buffer, the devices to wait for once it is whole.
+        self.unawaited: set[int] | None = None
+        self._devices: dict[int, Any] = {}
+
+    @functools.cached_property
+    def _mode(self) -> str:
+        mode = environ.read("NPU_COMPAT_SHARE").lower() or "auto"
+        if mode in ("auto", "ipc", "copy"):
+            return mode
+        _warn_once("mode", f"NPU_COMPAT_SHARE: {mode!r} is not auto, ipc or copy; using auto.")
+        return "auto"
+
+    def send(self, registered: Function, is_the_users: bool, tensor: Any) -> Any:
+        if not _is_on_npu(tensor):
+            return _for_other_devices(registered, "reduce_tensor")(tensor)
+        _refuse_non_leaf(tensor)
+        record_use("share")
+        if not tensor.numel() and not is_the_users:
+            return self._copy(registered, tensor)
+        if self._mode != "copy" or _marks.is_marked(tensor) or _is_freed(tensor):
+            try:
+                if not is_the_users and (reason := _ipc.why_not_shareable(tensor)):
+                    raise _ipc.NotShareable(reason)
+                reduction = _ipc.reduce(registered, tensor)
+            except _ipc.NotShareable as refusal:
+                self._accept(refusal, tensor)
+            else:
+                if self.unawaited is None:
+                    _ipc.wait_for_writes(tensor.get_device())
+                else:
+                    self.unawaited.add(tensor.get_device())
+                return reduction
+        return self._copy(registered, tensor)
+
+    def _accept(self, refusal: _ipc.NotShareable, tensor: Any) -> None:
+        if _is_freed(tensor):
+            raise RuntimeError("Cannot send this NPU tensor: its storage has been freed") from None
+        if not tensor.numel():
+            return
+        if self._mode == "ipc" or _marks.is_marked(tensor):
+            raise refusal
+        _warn_once("copy", f"sending a copy, so writes will not be shared: {refusal.args[0]}.")
+        if _ipc.is_in_release() and not _by_value.follows_device(tensor):
+            _warn_once("device", f"a copy in {tensor.dtype} stays on the sender's device index.")
+
+    def _copy(self, registered: Function, tensor: Any) -> Any:
+        index = tensor.get_device()
+        if index not in self._devices:
+            self._devices[index] = f"npu:{index}"
+            if _ipc.is_in_release():
+                probe = registered(torch.empty(0, dtype=torch.uint8, device=tensor.device))
+                if _loopback.is_message(probe[1]):
+                    self._devices[index] = _by_value.device_of(probe, index)
+        return _by_value.reduce(tensor, self._devices[index])
 
 
 def init_pickler(original: Function, pickler: Any, *args: Any, **kwargs: Any) -> None:
     """Edit each pickler's own table, since `init_reductions()` resets the class's at any time."""
     original(pickler, *args, **kwargs)
     table = pickler.dispatch_table
-    for kind, reducer in (
-        (torch.Tensor, _send),
-        (torch.nn.Parameter, _send),
-        (torch.UntypedStorage, reduce_storage),
-    ):
-        if kind in table:
-            table[kind] = functools.partial(reducer, table[kind])
+    sender = pickler._npu_compat_sender = _Sender(bool(args) and type(args[0]) is io.BytesIO)
+    table.setdefault(BuiltinFunctionType, _by_value.reduce_builtin)
+    for kind in torch.Tensor, torch.nn.Parameter:
+        if reducer := table.get(kind):
+            table[kind] = functools.partial(sender.send, reducer, not _is_built_in(reducer))
+    if reducer := table.get(torch.UntypedStorage):
+        table[torch.UntypedStorage] = functools.partial(reduce_storage, reducer)
 
 
-def _send(registered: Function, tensor: Any) -> Any:
-    if not _is_on_npu(tensor):
-        return reduce_tensor(registered, tensor)
-    _refuse_non_leaf(tensor)
-    mode = _mode()
-    if not tensor.untyped_storage().nbytes():  # There is nothing to share.
-        return _by_value.reduce(tensor)
-    if mode == "ipc" or _marks.is_marked(tensor):
-        return reduce_tensor(registered, tensor)
-    if mode == "auto":
-        reason = _ipc.obstacle(tensor)
-        if reason is None:
-            try:
-                return _share(registered, tensor)
-            except RuntimeError as error:  # Such as for a tensor that was itself received.
-                reason = str(error).strip().partition("\n")[0].rstrip(".")
-        _warn_once("copy", f"sending a copy, so writes will not be shared: {reason}.")
-    return _by_value.reduce(tensor)
+def dump(original: Function, pickler: Any, *args: Any) -> None:
+    """One wait serves a whole message, as long as nobody can read it before this returns."""
+    sender = vars(pickler).get("_npu_compat_sender")
+    if sender is None or not sender.is_buffered:
+        return original(pickler, *args)  # type: ignore[no-any-return]
+    sender.unawaited = devices = set[int]()
+    try:
+        original(pickler, *args)
+    finally:
+        sender.unawaited = None
+    for index in devices:
+        _ipc.wait_for_writes(index)
 
 
 def reduce_tensor(original: Function, tensor: Any) -> Any:
@@ -53,12 +109,11 @@ def reduce_tensor(original: Function, tensor: Any) -> Any:
     if not _is_on_npu(tensor):
         return _for_other_devices(original, "reduce_tensor")(tensor)
     _refuse_non_leaf(tensor)
-    if reason := _ipc.obstacle(tensor):
-        raise RuntimeError(
-            f"Cannot share this NPU tensor's memory: {reason}. Shared memory was asked for by "
-            "reduce_tensor, share_memory_() or NPU_COMPAT_SHARE=ipc, so no copy is sent."
-        )
-    return _share(original, tensor)
+    if reason := _ipc.why_not_shareable(tensor):
+        raise _ipc.NotShareable(reason)
+    record_use("share")
+    _ipc.wait_for_writes(tensor.get_device())
+    return _ipc.reduce(original, tensor)
 
 
 def reduce_storage(original: Function, storage: Any) -> Any:
@@ -68,22 +123,24 @@ def reduce_storage(original: Function, storage: Any) -> Any:
     return _for_other_devices(original, "reduce_storage")(storage)
 
 
-def _share(reducer: Function, tensor: Any) -> Any:
-    # Waiting for the whole device could deadlock with a collective on another stream.
-    torch.npu.current_stream(tensor.device).synchronize()
-    rebuild, args = reducer(tensor)
-    _loopback.note(tensor, args)
-    return rebuild, args
+def _is_built_in(reducer: Function) -> bool:
+    module = str(getattr(reducer, "__module__", ""))
+    return module.startswith(("torch.", "torch_npu.")) and not hasattr(reducer, "__wrapped__")
 
 
 def _for_other_devices(reducer: Function, name: str) -> Function:
-    if is_from_torch_npu(reducer) and not hasattr(reducer, "__wrapped__"):
+    if is_from_torch_npu(reducer) and _is_built_in(reducer):
         return stock(f"torch.multiprocessing.reductions:{name}")
     return reducer
 
 
 def _is_on_npu(tensor: Any) -> bool:
     return tensor.device.type == "npu" and tensor.layout == torch.strided and not tensor.is_nested
+
+
+def _is_freed(tensor: Any) -> bool:
+    """As FSDP leaves a parameter: it has a shape, and no values to copy."""
+    return bool(tensor.numel() and not tensor.untyped_storage().nbytes())
 
 
 def _refuse_non_leaf(tensor: Any) -> None:
@@ -94,15 +151,7 @@ def _refuse_non_leaf(tensor: Any) -> None:
         )
 
 
-def _mode() -> str:
-    mode = _environ.read("NPU_COMPAT_SHARE").lower() or "auto"
-    if mode in ("auto", "ipc", "copy"):
-        return mode
-    _warn_once("mode", f"NPU_COMPAT_SHARE: {mode!r} is not auto, ipc or copy; using auto.")
-    return "auto"
-
-
 def _warn_once(topic: str, message: str) -> None:
     if topic not in _warned:
         _warned.add(topic)
-        hook.warn(message)
+        warn(message)

@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .. import _trials
-from .._torch import torch
+from npu_compat._torch import samples
+from npu_compat._torch.modules import torch
 
 
 def _round_trip(obj: Any) -> Any:
@@ -14,7 +14,7 @@ def _round_trip(obj: Any) -> Any:
 
 def _receive(connection: Any) -> None:
     try:
-        connection.send(_trials.describe(connection.recv()))
+        connection.send(samples.describe(connection.recv()))
     except Exception as error:
         connection.send(error)
 
@@ -35,32 +35,32 @@ def _expect_to_arrive(make: Callable[[], Any]) -> None:
         receiver.kill()
     if isinstance(answer, Exception):
         raise answer
-    _trials.expect_same(answer, tensor)
+    samples.expect_same(answer, tensor)
 
 
 def to_another_process() -> None:
-    _expect_to_arrive(lambda: _trials.matrix().npu())
+    _expect_to_arrive(lambda: samples.matrix().npu())
 
 
 def private_format() -> None:
-    _expect_to_arrive(lambda: _trials.fractal(_trials.matrix(33, 40)))
+    _expect_to_arrive(lambda: samples.fractal(samples.matrix(33, 40)))
 
 
 def within_one_process() -> None:
-    tensor = _trials.matrix().npu()
-    _trials.expect_same(_round_trip(tensor), tensor)
+    tensor = samples.matrix().npu()
+    samples.expect_same(_round_trip(tensor), tensor)
 
 
 def sparse_cpu_tensor() -> None:
     reductions = torch.multiprocessing.reductions
-    _trials.need(hasattr(reductions, "reduce_sparse_tensor"), "a torch that shares sparse tensors")
-    _trials.expect_same(_round_trip(torch.eye(3).to_sparse()).to_dense(), torch.eye(3))
+    samples.need(hasattr(reductions, "reduce_sparse_tensor"), "a torch that shares sparse tensors")
+    samples.expect_same(_round_trip(torch.eye(3).to_sparse()).to_dense(), torch.eye(3))
 
 
 def share_memory_of_a_module() -> None:
     module = torch.nn.Linear(2, 2).npu()
     address = module.weight.data_ptr()
-    _trials.expect(module.share_memory().weight.data_ptr() == address, "the weight moved")
+    samples.expect(module.share_memory().weight.data_ptr() == address, "the weight moved")
 
 
 ALL = (

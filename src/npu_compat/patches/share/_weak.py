@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from .._torch import torch
+from npu_compat._torch.modules import torch
 
 _FIRST_SWEEP = 128
 
@@ -22,6 +22,14 @@ class WeakStorages:
                 if entry[0].expired() and self._entries.get(old_key) is entry:
                     self._entries.pop(old_key, None)
             self._sweep_at = max(_FIRST_SWEEP, 2 * len(self._entries))
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def note_of(self, key: Hashable, storage: Any) -> Any:
+        """The note, if this very storage is there. A weak reference keeps its address unique."""
+        entry = self._entries.get(key)
+        return entry[1] if entry and entry[0].cdata == storage._cdata else None
 
     def get(self, key: Hashable) -> tuple[Any, Any]:
         """The storage, or None if it is unknown or freed, and the note that was put with it."""

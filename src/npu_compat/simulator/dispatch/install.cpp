@@ -25,6 +25,12 @@ static bool is_view(const c10::OperatorHandle& op) {
 
 template <Key key>
 static void decompose(const c10::OperatorHandle& op, Stack* stack) {
+  // torch_npu's LSTM puts these on the device, where torch's formula would read them in place.
+  if (auto index = op.schema().argumentIndexWithName("batch_sizes")) {
+    const IValue& sizes = torch::jit::peek(*stack, *index, op.schema().arguments().size());
+    TORCH_CHECK_NOT_IMPLEMENTED(sizes.toTensor().is_cpu(), op.schema().name(),
+                                " with batch_sizes on the device is not modelled");
+  }
   op.callBoxedForDispatchKey(key, *stack);
 }
 

@@ -1,0 +1,1 @@
+"""The catalogue, gates, edits, registry, settings and lock. Nothing here knows torch."""

@@ -1,0 +1,1 @@
+"""What patches share about torch and torch_npu. Importing it imports neither."""

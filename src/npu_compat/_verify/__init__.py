@@ -1,0 +1,1 @@
+"""Runs reproducers, each in a process of its own."""

@@ -1,0 +1,88 @@
+"""The process in which `verify` imports torch_npu once, and forks for each trial.
+
+Usage: python -m npu_compat._verify.worker NAMES MODE...    It prints one JSON object a line.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import simulator
+from .._core import catalogue
+from .._core.api import apply
+from .._torch.modules import torch
+from ..plugin import NotApplicable
+from . import isolate
+
+IMPORT_SECONDS = 600
+TRIAL_SECONDS = 120
+_FOUND = "found "
+
+
+def trial(reproducer: Callable[[], None], names: list[str]) -> str:
+    for name, status in apply(names, force=True).items():
+        if status.state == "unavailable" and reproducer in _reproducers(name):
+            return f"n/a: {status.reason}"
+    try:
+        reproducer()
+    except NotApplicable as reason:
+        return f"n/a: {reason}"
+    return "ok"
+
+
+def _reproducers(name: str) -> Any:
+    return catalogue.everything()[name].reproducers
+
+
+def _find_device() -> str:
+    if not torch.npu.is_available():
+        return "torch.npu.is_available() is False"
+    torch.ones(1).npu().cpu()
+    return f"{_FOUND}{torch.npu.get_device_name()}"
+
+
+def _messages(names: list[str], modes: list[str]) -> Iterator[dict[str, Any]]:
+    signal.alarm(IMPORT_SECONDS)
+    try:
+        importlib.import_module("torch_npu")
+        simulator.install_operators()
+    except Exception as error:
+        yield {"problem": f"cannot import torch_npu ({isolate.in_one_line(error)})"}
+        return
+    signal.alarm(0)
+    device = isolate.outcome(_find_device, TRIAL_SECONDS)
+    if not device.startswith(_FOUND):
+        yield {"problem": f"no NPU can be used ({device})"}
+        return
+    kind = "simulated" if simulator.is_running() else "real"
+    yield {"device": kind, "device_name": device.removeprefix(_FOUND)}
+    for name in names:
+        turned_on = {"without": [], "with": [name], "together": ["all"]}
+        outcomes = {
+            reproducer.__name__: {
+                mode: isolate.outcome(
+                    functools.partial(trial, reproducer, turned_on[mode]), TRIAL_SECONDS
+                )
+                for mode in modes
+            }
+            for reproducer in _reproducers(name)
+        }
+        yield {"patch": name, "reproducers": outcomes}
+
+
+def main(names: str, *modes: str) -> None:
+    with open(os.dup(1), "w") as pipe:
+        os.dup2(2, 1)  # torch_npu prints warnings to stdout.
+        for message in _messages(names.split(","), list(modes)):
+            print(json.dumps(message), file=pipe, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

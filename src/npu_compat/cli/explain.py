@@ -1,0 +1,8 @@
+"""x"""
+
+
+def add_arguments(p):
+    pass
+
+
+run = None

@@ -1,0 +1,66 @@
+"""`DataParallel` runs its replicas with autocast off. On some releases `autocast("npu", torch.float32)`
+switches autocast off, with a warning, so half-precision inputs are not raised to float32.
+
+**Cause.** The threads that run the replicas copy CUDA's autocast state, not the NPU's. And float32 is
+missing from the dtypes that torch_npu lists for autocast.
+
+**With the patch**, each replica runs under the caller's autocast and its dtype, and float32 is accepted.
+
+**Why it is on request.** The affected code now computes in another precision.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from npu_compat._torch import samples
+from npu_compat._torch.modules import torch, torch_npu
+from npu_compat.plugin import Function, Patch, Wrap, record_use
+
+
+def _under_autocast(dtype: Any, replica: Function, /, *args: Any, **kwargs: Any) -> Any:
+    with torch.autocast("npu", dtype):
+        return replica(*args, **kwargs)
+
+
+def _apply(original: Function, replicas: Any, *args: Any) -> Any:
+    if torch.npu.is_autocast_enabled():
+        record_use("autocast")
+        dtype = torch.npu.get_autocast_dtype()
+        replicas = [functools.partial(_under_autocast, dtype, it) for it in replicas]
+    return original(replicas, *args)
+
+
+def _dtypes(original: Function) -> list[Any]:
+    return list(dict.fromkeys([*original(), torch.float32]))
+
+
+def _edits() -> Iterator[Wrap]:
+    yield Wrap("torch_npu.npu:get_amp_supported_dtype", _dtypes)
+    yield Wrap("torch.nn.parallel.data_parallel:parallel_apply", _apply)
+    if hasattr(getattr(torch_npu.utils, "_module", None), "_parallel_apply"):
+        yield Wrap("torch_npu.utils._module:_parallel_apply", _apply)
+
+
+def replicas_keep_autocast() -> None:
+    inputs = [(torch.ones(1).npu(),), (torch.ones(1).to(samples.second_device()),)]
+    replicas = [lambda _: torch.npu.is_autocast_enabled()] * 2
+    parallel = torch.nn.DataParallel(torch.nn.Identity(), [0, 1])
+    with torch.autocast("npu"):
+        samples.expect(all(parallel.parallel_apply(replicas, inputs, ({}, {}))), "autocast is off")
+
+
+def float32() -> None:
+    with torch.autocast("npu", torch.float32):
+        samples.expect(torch.npu.is_autocast_enabled(), "autocast is off")
+
+
+PATCH = Patch(
+    name="autocast",
+    fault="switches autocast off in replicas, or for float32",
+    edits=_edits,
+    reproducers=(replicas_keep_autocast, float32),
+    default=False,
+)

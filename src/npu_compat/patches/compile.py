@@ -1,0 +1,68 @@
+"""`torch.compile` of a function of CPU tensors fails, unless triton-ascend is installed.
+
+**Cause.** torch_npu loads its own Inductor back end before it compiles any graph.
+
+**With the patch**, where triton-ascend is missing, a graph with no NPU tensor is compiled by stock
+Inductor. Everything else goes to torch_npu as before.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+from npu_compat._core import installed
+from npu_compat._torch import samples
+from npu_compat._torch.modules import is_from_torch_npu, stock, torch
+from npu_compat.plugin import Function, Patch, Wrap, record_use
+
+_TARGET = "torch:_TorchCompileInductorWrapper.__call__"
+
+
+@functools.cache
+def _has_triton_ascend() -> bool:
+    return installed.version_of("triton_ascend") is not None
+
+
+def _uses_npu(graph: Any, inputs: Any) -> bool:
+    nodes = getattr(getattr(graph, "graph", None), "nodes", ())
+    values = torch.utils._pytree.tree_flatten([inputs, [it.meta for it in nodes]])[0]
+    return any(isinstance(it, torch.Tensor) and it.device.type == "npu" for it in values)
+
+
+def _compile(original: Function, backend: Any, graph: Any, inputs: Any, **options: Any) -> Any:
+    is_loaded = "torch_npu._inductor" in sys.modules
+    if is_loaded or _has_triton_ascend() or _uses_npu(graph, inputs):
+        return original(backend, graph, inputs, **options)
+    record_use("compile")
+    return stock(_TARGET)(backend, graph, inputs, **options)
+
+
+def _edits() -> list[Wrap]:
+    is_overridden = is_from_torch_npu(torch._TorchCompileInductorWrapper.__call__)
+    return [Wrap(_TARGET, _compile)] if is_overridden else []
+
+
+def cpu_function() -> None:
+    """It stops where Inductor would start, which would take a C++ compiler and half a minute."""
+    from unittest import mock
+
+    if not _edits():
+        return
+    with mock.patch("torch._inductor.compile_fx.compile_fx", lambda graph, *_, **__: graph):
+        backend = torch._TorchCompileInductorWrapper("default", None, None)
+        compiled = backend(torch.fx.symbolic_trace(torch.nn.ReLU()), [torch.ones(1)])
+    samples.expect_same(compiled(-torch.ones(1)), torch.zeros(1))
+
+
+PATCH = Patch(
+    name="compile",
+    fault="cannot compile CPU functions without triton-ascend",
+    edits=_edits,
+    symptoms=(
+        "No module named 'triton'",
+        "RuntimeError: 0 active drivers ([]). There should only be one",
+    ),
+    reproducers=(cpu_function,),
+)

@@ -1,0 +1,45 @@
+"""A `DataLoader` with workers starts the NPU, even for CPU data, so a later fork cannot use it.
+
+**Cause.** Before it forks the workers, torch_npu waits for the device and lifts its binding of threads
+to cores. Waiting starts the device.
+
+**With the patch**, both are done only if the device has started already.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from npu_compat._torch import samples
+from npu_compat._torch.modules import is_started, torch, torch_npu
+from npu_compat.plugin import Function, Patch, Wrap, record_use
+
+
+def _start_workers(original: Function, *args: Any, **kwargs: Any) -> Any:
+    if is_started():
+        return original(*args, **kwargs)
+    record_use("dataloader")
+    return torch_npu.utils._module.origin_mpdl_iter_init(*args, **kwargs)
+
+
+def _edits() -> list[Wrap]:
+    if not hasattr(getattr(torch_npu.utils, "_module", None), "origin_mpdl_iter_init"):
+        return []
+    return [
+        Wrap("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter.__init__", _start_workers)
+    ]
+
+
+def workers_for_cpu_data() -> None:
+    loader = torch.utils.data.DataLoader(range(2), num_workers=1)
+    samples.expect([int(it) for it in loader] == [0, 1], "wrong values")
+    samples.expect_a_fork_to_get_the_npu()
+
+
+PATCH = Patch(
+    name="dataloader",
+    fault="starts the NPU for a DataLoader's workers",
+    edits=_edits,
+    symptoms=("RuntimeError: Cannot re-initialize NPU in forked subprocess",),
+    reproducers=(workers_for_cpu_data,),
+)

@@ -1,0 +1,121 @@
+"""With logging at INFO, **every environment variable that any code reads is logged with its value**,
+tokens included. Pickling a tensor prints warnings about `torch.save` and `torch.load` calls that
+nobody made. And an uncaught exception adds a line to standard output, where a program's results go.
+
+**Cause.** Some releases replace `os.getenv` and `os.environ.get` with versions that log. A pickled
+storage is a small legacy file, which torch_npu warns about. Its exit handler uses `print`.
+
+**With the patch**, variables are logged only if the logger `torch_npu.env` has itself been set to INFO
+or lower. The warnings are kept for real legacy files. The line goes to standard error.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import os
+import pickle
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from npu_compat._torch import samples
+from npu_compat._torch.modules import torch, torch_npu
+from npu_compat.plugin import Function, Patch, Wrap, record_use
+
+_VARIABLES = "torch_npu.env"
+#: From a storage's pickling to the warning there are about six frames, and more with wrappers.
+_MOST_FRAMES = 20
+
+
+def _is_asked_for(record: object = None) -> bool:
+    return logging.NOTSET < logging.getLogger(_VARIABLES).level <= logging.INFO
+
+
+def _log_variable(original: Function, *args: Any) -> None:
+    if _is_asked_for():
+        original(*args)
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    logging.getLogger(_VARIABLES).addFilter(_is_asked_for)
+    try:
+        yield
+    finally:
+        logging.getLogger(_VARIABLES).removeFilter(_is_asked_for)
+
+
+def _warn_of_legacy_format(original: Function, message: Any, kind: str) -> None:
+    frame: FrameType | None = sys._getframe(2)
+    for _ in range(_MOST_FRAMES if kind in ("save", "load") else 0):
+        if frame is None:
+            break
+        if frame.f_globals is torch.storage.__dict__:
+            return
+        frame = frame.f_back
+    original(message, kind)
+
+
+def _report_exception(original: Function, handler: Any) -> None:
+    if not handler.exception:
+        return original(handler)  # type: ignore[no-any-return]
+    record_use("logs")
+    with contextlib.redirect_stdout(sys.stderr):  # The process is exiting.
+        original(handler)
+
+
+def _edits() -> list[Wrap]:
+    edits = [Wrap("torch_npu.utils.patch_getenv:_log_once", _log_variable)]
+    if hasattr(torch_npu.utils.serialization, "_warn_legacy_serialization"):
+        target = "torch_npu.utils.serialization:_warn_legacy_serialization"
+        edits.append(Wrap(target, _warn_of_legacy_format))
+    if _exit_handler():
+        target = "torch_npu.utils._error_code:_NPUExceptionHandler.handle_exception"
+        edits.append(Wrap(target, _report_exception))
+    return edits
+
+
+def _exit_handler() -> Any:
+    return getattr(sys.modules.get("torch_npu.utils._error_code"), "_except_handler", None)
+
+
+def variables_are_not_logged() -> None:
+    logging.basicConfig(stream=(log := io.StringIO()), level=logging.INFO, force=True)
+    os.environ["A_TOKEN"] = "secret"
+    os.getenv("A_TOKEN")
+    samples.expect("secret" not in log.getvalue(), log.getvalue())
+
+
+def pickling_is_silent() -> None:
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        pickle.loads(pickle.dumps(torch.ones(1)))
+    samples.expect(not printed.getvalue(), printed.getvalue())
+
+
+def an_exception_leaves_standard_output_alone() -> None:
+    samples.need(_exit_handler(), "torch_npu's exit handler")
+    _exit_handler().exception = "uncaught"
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        _exit_handler().handle_exception()
+    samples.expect(not printed.getvalue(), printed.getvalue().rpartition(") ")[2])
+
+
+PATCH = Patch(
+    name="logs",
+    fault="logs or prints what it should not",
+    edits=_edits,
+    on_import={"torch_npu": _importing},
+    symptoms=(
+        "torch_npu.env…get env … = ",
+        'Warning: torch.save with "_use_new_zipfile_serialization = False" is not recommended',
+        "Warning: since the loaded file is not a zipfile",
+    ),
+    reproducers=(
+        variables_are_not_logged,
+        pickling_is_silent,
+        an_exception_leaves_standard_output_alone,
+    ),
+)

@@ -1,0 +1,72 @@
+"""`torch.npu.amp.GradScaler` cannot resume from the state of a stock scaler, and `ShardedGradScaler`
+does not take `device`.
+
+**Cause.** torch_npu's scaler has an option of its own, `dynamic`, and expects it in every state. It
+puts its own class in `ShardedGradScaler`'s place, as some chips report overflow by a flag.
+
+**With the patch**, a state without `dynamic` leaves that option as it is. `ShardedGradScaler` takes a
+device, first or by keyword, as in stock torch. The class finds the device from the loss, as before.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from npu_compat._torch import samples
+from npu_compat._torch.modules import torch, torch_npu
+from npu_compat.plugin import Function, Patch, Wrap, record_use
+
+
+def _load_state(original: Function, scaler: Any, state: Any) -> Any:
+    if state and "dynamic" not in state and hasattr(scaler, "_dynamic"):
+        record_use("scaler")
+        state = {**state, "dynamic": scaler._dynamic}
+    return original(scaler, state)
+
+
+def _init_sharded(
+    original: Function, self: Any, *args: Any, device: Any = None, **kwargs: Any
+) -> Any:
+    if args and isinstance(args[0], (str, torch.device)):
+        device, args = args[0], args[1:]
+    if device is not None:
+        record_use("scaler")
+    return original(self, *args, **kwargs)
+
+
+def _edits() -> list[Wrap]:
+    edits = [Wrap("torch_npu.npu.amp:GradScaler.load_state_dict", _load_state)]
+    sharded = getattr(
+        getattr(torch_npu.npu.amp, "sharded_grad_scaler", None), "_ShardedGradScaler", None
+    )
+    if sharded and "device" not in sharded.__init__.__code__.co_varnames:
+        target = "torch_npu.npu.amp.sharded_grad_scaler:_ShardedGradScaler.__init__"
+        edits.append(Wrap(target, _init_sharded, new_signature=True))
+    return edits
+
+
+def resumes_from_a_stock_state() -> None:
+    scaler = torch.npu.amp.GradScaler()
+    state = {**scaler.state_dict(), "scale": 8.0}
+    state.pop("dynamic", None)
+    scaler.load_state_dict(state)
+    samples.expect(scaler.get_scale() == 8, "the scale was not loaded")
+
+
+def sharded_takes_a_device() -> None:
+    samples.need_torch("2.3")
+    from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+
+    samples.expect(ShardedGradScaler(device="npu", init_scale=4).get_scale() == 4, "wrong scale")
+
+
+PATCH = Patch(
+    name="scaler",
+    fault="has gradient scalers that refuse stock's state or arguments",
+    edits=_edits,
+    symptoms=(
+        "KeyError: 'dynamic'",
+        "ShardedGradScaler.__init__() got an unexpected keyword argument 'device'",
+    ),
+    reproducers=(resumes_from_a_stock_state, sharded_takes_a_device),
+)

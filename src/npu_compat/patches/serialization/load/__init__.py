@@ -1,0 +1,65 @@
+"""`torch.load` refuses some files. `map_location` is ignored for files from 2.7.1 and 2.8.0 and for
+modules in legacy files, and writes to a file that was mapped with `MAP_SHARED` are lost. On older
+releases, 2.6.0 among them, a FRACTAL_NZ tensor that is loaded onto a device other than the current
+one **sometimes has wrong values**, as its cast runs on the wrong stream.
+
+**Cause.** torch_npu replaces `torch.load` with an edited copy of an older one. And 2.7.1 and 2.8.0
+save NPU tensors under a function of their own, which knows only the CPU and the current device.
+
+**With the patch**, those files load under `weights_only=True` and follow `map_location`. They record
+no device index: a dict or a callable sees them as `npu:0`, and if it does not place them they go to
+the current device. `mmap=True` takes a `Path` and honours `MAP_SHARED`. A missing device or a lack
+of memory is raised with its own class and message, and is still an `UnpicklingError` too. A legacy
+file or a pickle that was [scrambled when it was saved](checkpoints.md) gives a warning.
+
+`weights_only=True` admits two more names: `_rebuild_npu_tensor`, and `torch_npu.npu._format.Format`,
+which is read as a plain integer. torch_npu's own checks, such as refusing tar files, stay.
+
+**Limits.** Where a release loads legacy files on the CPU, whatever `map_location` does not place
+stays there. If placing fails, as for a quantized tensor or a missing device, the file is read again
+as it is unpatched, with a warning. A read-only file cannot be mapped shared; it is mapped privately,
+with a warning. torch before 2.4 has no way to admit a name, and torch before 2.5 still words every
+`RuntimeError` as a refusal. A release too old to have `torch_npu.npu._format`, such as 2.5.1, needs
+`weights_only=True` to open a file from 2.7.1 or 2.8.0.
+"""
+
+from __future__ import annotations
+
+from npu_compat._torch.modules import torch
+from npu_compat.plugin import Patch, Wrap
+
+from . import _call, _legacy, _npu_files, _reproducers
+
+
+def _edits() -> list[Wrap]:
+    npu = "torch_npu.utils.serialization"
+    edits = [
+        Wrap("torch:load", _call.load),
+        Wrap(f"{npu}:load", _call.load),
+        Wrap(f"{npu}:_update_cpu_remap_info", _call.note_map_location),
+        Wrap(f"{npu}:_load", _call.load_zip),
+        Wrap(f"{npu}:_legacy_load", _legacy.load),
+        Wrap("torch._utils:set_tensor_metadata", _call.on_its_device),
+        Wrap("torch._utils:set_tensor_metadata", _legacy.warn_of_tiles),
+        Wrap("torch:UntypedStorage._set_from_file", _legacy.set_from_file),
+        Wrap("torch.serialization:_get_restore_location", _npu_files.get_restore_location),
+        Wrap("torch_npu.utils.storage:_rebuild_npu_tensor", _npu_files.rebuild, keep_identity=True),
+    ]
+    if hasattr(torch._weights_only_unpickler, "_get_user_allowed_globals"):
+        target = "torch._weights_only_unpickler:_get_user_allowed_globals"
+        edits.append(Wrap(target, _npu_files.allowed_globals))
+    return edits
+
+
+PATCH = Patch(
+    name="load",
+    fault="refuses or misplaces some files in torch.load",
+    edits=_edits,
+    symptoms=(
+        "GLOBAL torch_npu.utils.storage._rebuild_npu_tensor was not an allowed global",
+        "RuntimeError: a leaf Variable that requires grad is being used in an in-place operation",
+        "TypeError: f must be a string filename in order to use mmap argument",
+        "weights_only=True…Attempting to deserialize object on NPU device",
+    ),
+    reproducers=_reproducers.ALL,
+)

@@ -1,0 +1,104 @@
+"""One call of `torch.load`: what it was asked, how it maps its file, and how it fails."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import mmap
+import os
+import pickle
+import sys
+import threading
+from typing import Any
+
+from npu_compat._torch.modules import torch
+from npu_compat.plugin import Function, record_use, warn
+
+
+class Call:
+    #: The file's name, until the file is mapped.
+    path: str | None = None
+    map_location: Any = None
+    #: In a legacy file, each (tensor, source) to copy once the storages are filled.
+    late_copies: list[tuple[Any, Any]] | None = None
+    #: Whether it is a legacy file that is not marked as plain rows.
+    may_hold_tiles = False
+
+
+class _Thread(threading.local):
+    call: Call | None = None
+
+
+thread = _Thread()
+
+
+def load(original: Function, f: Any, *args: Any, **kwargs: Any) -> Any:
+    outer, call, handled = thread.call, Call(), sys.exc_info()[1]
+    if isinstance(f, (str, os.PathLike)):
+        f = call.path = os.fsdecode(f)
+    try:
+        thread.call = call
+        return original(f, *args, **kwargs)
+    except pickle.UnpicklingError as error:
+        hidden = error.__context__
+        # torch_npu words every RuntimeError as a refusal. Before torch 2.5, a refusal is one too.
+        if hidden is handled or not isinstance(hidden, RuntimeError) or torch.__version__ < "2.5":
+            raise
+        record_use("load")
+        revealed = _also_unpickling_error(type(hidden))(*hidden.args)
+        revealed.__traceback__, revealed.__cause__ = hidden.__traceback__, hidden.__cause__
+        del hidden
+    finally:
+        thread.call = outer
+    try:
+        raise revealed
+    finally:
+        del revealed  # The traceback holds this frame.
+
+
+@functools.cache
+def _also_unpickling_error(kind: type[Exception]) -> type[Exception]:
+    """Whoever catches the `UnpicklingError` that torch_npu raises must still catch this."""
+    members = {"__module__": kind.__module__, "__reduce__": lambda error: (kind, error.args)}
+    return type(kind.__name__, (kind, pickle.UnpicklingError), members)
+
+
+def note_map_location(original: Function, map_location: Any) -> Any:
+    """torch_npu calls this first, after any wrapper has rewritten "cuda" in the arguments."""
+    if thread.call:
+        thread.call.map_location = map_location
+    return original(map_location)
+
+
+def load_zip(original: Function, *args: Any, **kwargs: Any) -> Any:
+    if call := thread.call:
+        path, call.path = call.path, None
+        if path and _wants_shared_mapping():
+            arguments = inspect.signature(torch.serialization._load).bind(*args, **kwargs)
+            if arguments.arguments.get("overall_storage") is not None:
+                _map_shared(path, arguments.arguments)
+                return original(*arguments.args, **arguments.kwargs)
+    return original(*args, **kwargs)
+
+
+def _map_shared(path: str, arguments: dict[str, Any]) -> None:
+    record_use("load")
+    try:
+        arguments["overall_storage"] = torch.UntypedStorage.from_file(
+            path, True, os.path.getsize(path)
+        )
+    except RuntimeError as error:
+        warn(f"writes will not reach {path}, as MAP_SHARED failed: {error}")
+
+
+def on_its_device(original: Function, tensor: Any, metadata: dict[str, bool]) -> Any:
+    """Older releases restore a format on the current device's stream, which nothing waits for."""
+    if tensor.device.type != "npu":
+        return original(tensor, metadata)
+    with torch.npu.device(tensor.device):
+        return original(tensor, metadata)
+
+
+def _wants_shared_mapping() -> bool:
+    get_options = getattr(torch.serialization, "get_default_mmap_options", None)
+    return get_options is not None and get_options() == mmap.MAP_SHARED

@@ -1,0 +1,66 @@
+"""For scripts that import `torch_npu.contrib.transfer_to_npu`. Nothing is edited until they do.
+
+`torch.load("run_cuda.pt")` **opens `run_npu.pt`**, and a `map_location` dict is garbled. Inside
+`autocast("cuda")`, torch's queries and `custom_fwd` see autocast as off. `x.cuda("cuda:0")` and an integer
+`device_id` raise. `torch.cuda.memory`, `jit.load` and some factories still go to CUDA. `jit.script` does
+nothing, so a trace freezes a branch.
+
+**Cause.** `transfer_to_npu` wraps a list of functions, and rewrites "cuda" and "nccl" in any string that
+they are given. Its wrappers are plain functions, which lack what the originals had.
+
+**With the patch**, only whole device names and back ends are rewritten, and the functions above are
+covered too. A wrapped factory such as `torch.zeros` pickles, is what `__torch_function__` is given, and
+can be scripted. `isinstance` works for generators and events. `jit.script` compiles; if it cannot, it
+warns and returns its argument.
+
+**Why it is on request.** Functions that ran as Python now run as TorchScript, which does not translate
+"cuda". And code that asks about CUDA's autocast takes another branch.
+
+**Limits.** `jit.script_method` still does nothing, and `x.device.type` is still "npu".
+"""
+
+import importlib
+import pickle
+from collections.abc import Iterator
+
+from npu_compat._torch import samples
+from npu_compat._torch.modules import TRANSFER, torch
+from npu_compat.plugin import Edit, Patch
+
+
+def _edits() -> Iterator[Edit]:
+    from . import _arguments, _stand_ins
+
+    yield from _arguments.edits()
+    yield from _stand_ins.edits()
+
+
+def cuda_code() -> None:
+    """One reproducer for all, as the import takes seconds."""
+    import tempfile
+
+    importlib.import_module(TRANSFER)
+    samples.expect_same(torch.ones(1).cuda("cuda:0"), torch.asarray([1.0], device="cuda:0"))
+    with tempfile.TemporaryDirectory() as folder:
+        for name in "run_cuda.pt", "run_npu.pt":
+            torch.save(name, f"{folder}/{name}")
+        samples.expect("cuda" in torch.load(f"{folder}/run_cuda.pt"), "it opened another file")
+    with torch.autocast("cuda", torch.float16):
+        samples.expect(torch.is_autocast_enabled(), "autocast is reported as off")
+    samples.expect(isinstance(torch.default_generator, torch.Generator), "it is no Generator")
+    samples.expect(pickle.loads(pickle.dumps(torch.zeros)) is torch.zeros, "it pickles as another")
+    samples.expect(
+        isinstance(torch.jit.script(torch.nn.ReLU()), torch.jit.ScriptModule), "no script"
+    )
+
+
+PATCH = Patch(
+    name="transfer",
+    fault="mistranslates CUDA code under transfer_to_npu",
+    edits=_edits,
+    waits_for=TRANSFER,
+    requires=("module",),
+    symptoms=("RuntimeError: Invalid device, must be npu device",),
+    reproducers=(cuda_code,),
+    default=False,
+)

@@ -1,0 +1,92 @@
+"""Which arguments are translated, and in which functions."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+from npu_compat._torch.modules import TRANSFER, as_npu, torch
+from npu_compat.plugin import Edit, Function, Replace, Wrap, record_use
+
+
+def _translated(value: Any) -> Any:
+    """A dict is a `map_location`. Files name CUDA devices as well as NPUs, so both stay as keys."""
+    if type(value) is not dict:
+        return as_npu(value)
+    return {name: as_npu(target) for key, target in value.items() for name in (as_npu(key), key)}
+
+
+def _in_list(original: Function, values: list[Any], replace_int: Any) -> list[Any]:
+    for index, value in enumerate(values):
+        is_index = replace_int and type(value) is int
+        values[index] = f"npu:{value}" if is_index else _translated(value)
+    return values
+
+
+def _in_keywords(original: Function, keywords: dict[str, Any], name: str, value: Any) -> None:
+    if type(value) is int:
+        keywords[name] = torch.device("npu", value) if name == "device_id" else f"npu:{value}"
+    else:
+        keywords[name] = _translated(value)
+
+
+def _any_argument(original: Function, *args: Any, **kwargs: Any) -> Any:
+    record_use("transfer")
+    return original(*map(_translated, args), **{key: _translated(it) for key, it in kwargs.items()})
+
+
+def _load(
+    original: Function,
+    f: Any,
+    map_location: Any = None,
+    pickle_module: Any = None,
+    *,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+    **pickle_load_args: Any,
+) -> Any:
+    """By keyword, not even a file that is named "cuda" is translated."""
+    options = {"weights_only": weights_only, "mmap": mmap, **pickle_load_args}
+    return original(
+        f=f, map_location=_translated(map_location), pickle_module=pickle_module, **options
+    )
+
+
+def _load_script(original: Function, f: Any, map_location: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(f, as_npu(map_location), *args, **kwargs)
+
+
+def _init_process_group(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """By keyword, an address such as "file:///nccl/store" is not translated."""
+    given = inspect.signature(inspect.unwrap(torch.distributed.init_process_group))
+    options = dict(given.bind(*args, **kwargs).arguments)
+    if isinstance(options.get("backend"), str):
+        options["backend"] = re.sub(r"\bcuda:", "npu:", options["backend"])
+    if "device_id" in options:
+        _in_keywords(original, options, "device_id", options["device_id"])
+    return original(**options)
+
+
+def edits() -> Iterator[Edit]:
+    wrappers: dict[str, Function] = {"list": _in_list, "kwargs": _in_keywords}
+    for suffix, wrapper in wrappers.items():
+        if hasattr(sys.modules[TRANSFER], f"_replace_cuda_to_npu_in_{suffix}"):
+            yield Wrap(f"{TRANSFER}:_replace_cuda_to_npu_in_{suffix}", wrapper)
+    yield Wrap("torch:load", _load, new_signature=True)
+    yield Wrap("torch.jit:load", _load_script)
+    yield Wrap("torch.distributed:init_process_group", _init_process_group)
+    functions = ["Tensor.cuda", "nested.nested_tensor", "nested.as_nested_tensor"]
+    functions += [f"signal.windows.{it}" for it in torch.signal.windows.__all__]
+    functions += [f"amp.{it}" for it in ("custom_fwd", "custom_bwd") if hasattr(torch.amp, it)]
+    for name in functions:
+        yield Wrap(f"torch:{name}", _any_argument)
+    for name, function in vars(torch.cuda.memory).items():
+        is_its_own = (
+            isinstance(function, FunctionType) and function.__module__ == "torch.cuda.memory"
+        )
+        if is_its_own and getattr(torch.cuda, name, function) is not function:
+            yield Replace(f"torch.cuda.memory:{name}", getattr(torch.cuda, name))

@@ -1,0 +1,89 @@
+"""All that a patch's author needs. docs/writing-a-patch.md is the guide."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Union
+
+Function = Callable[..., Any]
+
+
+class Wrap(NamedTuple):
+    """Route calls of a function, a method of any kind or a property's getter through `wrapper`."""
+
+    #: "module:attribute.path". A module that is not imported yet is edited when it is.
+    target: str
+    #: Called with the original function, then the call's arguments, by position where possible.
+    wrapper: Function
+    #: Whether callers get the wrapper's parameters in place of the original's.
+    new_signature: bool = False
+    #: Whether pickles name the function. One that is replaced while a thread is pickling it, or
+    #: while a message that holds it waits in a queue, would fail to pickle.
+    keep_identity: bool = False
+
+
+class Add(NamedTuple):
+    """Supply an attribute. If the target has one already, that one stays."""
+
+    target: str
+    value: Any
+
+
+class Replace(NamedTuple):
+    """Put another object in an attribute's place. Wrappers of that attribute then wrap it."""
+
+    target: str
+    value: Any
+
+
+Edit = Union[Wrap, Add, Replace]
+
+
+class Patch(NamedTuple):
+    name: str
+    #: Completes "torch_npu X ...", or "<package> X ..." for a patch that names a package.
+    fault: str
+    #: Called each time that the patch is installed. It must start no device.
+    edits: Callable[[], Iterable[Edit]]
+    #: Each raises where the fault is present.
+    reproducers: Sequence[Callable[[], None]] = ()
+    #: Lines that the fault leaves in a log. "…" stands for any text.
+    symptoms: Sequence[str] = ()
+    #: The torch_npu releases with the fault: a specifier such as ">=2.7,<2.9", or a function of
+    #: the version that answers True, False, or None if it does not know.
+    releases: str | Callable[[str], bool | None] = ""
+    #: Other packages that must be installed for the fault to show, each with a specifier.
+    packages: Mapping[str, str] = {}
+    #: Patches that are turned on with this one.
+    requires: Sequence[str] = ()
+    #: Its edits wait until this module is imported.
+    waits_for: str = "torch_npu"
+    #: For what a module does as it is imported: a context manager in which that import runs.
+    on_import: Mapping[str, Callable[[], AbstractContextManager[None]]] = {}
+    default: bool = True
+    #: A correction keeps it. A change stops every job whose lock has the patch active.
+    revision: int = 1
+
+
+class NotApplicable(Exception):
+    """Raised by a reproducer, if this torch or this machine lacks what it needs."""
+
+
+uses: Counter[str] = Counter()
+
+
+def record_use(name: str, count: int = 1) -> None:
+    """Count a call in which the named patch took its own path, for `Status.uses`."""
+    uses[name] += count
+
+
+def warn(message: str) -> None:
+    """Warn without ever raising, even under `-W error`."""
+    try:
+        warnings.warn(f"npu-compat: {message}", RuntimeWarning, stacklevel=2)
+    except RuntimeWarning as warning:
+        print(warning, file=sys.stderr)
