@@ -31,8 +31,24 @@ def install() -> None:
 def watch(name: str = "", listener: "Listener | None" = None) -> None:
     if listener:
         _listeners[name] = listener
+        if name in sys.modules and not is_imported(name):
+            _watch_the_end(name, sys.modules[name].__spec__)
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+
+
+def _watch_the_end(name: str, spec: "Any") -> None:
+    """An import that is under way has passed the finder. Its last act is to set this attribute."""
+    kind: Any = type(spec)
+
+    def notice(spec: "Any", attribute: str, value: object) -> None:
+        object.__setattr__(spec, attribute, value)
+        if attribute == "_initializing" and not value:
+            object.__setattr__(spec, "__class__", kind)
+            _listeners[name](name, lambda: None)
+
+    if kind.__setattr__ is object.__setattr__:
+        spec.__class__ = type(kind.__name__, (kind,), {"__setattr__": notice})
 
 
 def is_imported(name: str) -> bool:

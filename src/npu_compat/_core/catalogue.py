@@ -6,6 +6,7 @@ import functools
 import importlib
 import importlib.metadata
 import re
+from collections.abc import Mapping
 from typing import NoReturn
 
 from ..plugin import Patch, warn
@@ -36,7 +37,7 @@ BUILT_IN = (
     "transfer",
 )
 
-Catalogue = dict[str, Patch]
+Catalogue = Mapping[str, Patch]
 
 
 @functools.cache

@@ -29,6 +29,14 @@ def _find(target: str) -> tuple[Any, str, Any]:
     return owner, name, look_up(owner, name, _MISSING)
 
 
+def is_defined(edit: Edit) -> bool:
+    """Whether a module that may still be running, as torch is when it loads us, has the target."""
+    try:
+        return _find(edit.target)[2] is not _MISSING
+    except (AttributeError, KeyError):
+        return False
+
+
 def _function_in(value: Any) -> Any:
     if isinstance(value, property):
         return value.fget

@@ -25,7 +25,7 @@ class _Installation:
         """Make the edits whose modules are imported, and name the modules of the others."""
         edits, self._waiting = self._waiting, []
         for edit in edits:
-            if hook.is_imported(edit.target.split(":")[0]):
+            if hook.is_imported(edit.target.split(":")[0]) or points.is_defined(edit):
                 self._made.append(points.Installed(edit, self._rank))
             else:
                 self._waiting.append(edit)

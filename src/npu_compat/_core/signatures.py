@@ -1,4 +1,5 @@
-"""Functions that have another function's parameters, down to the code object, and forward to a point.
+"""Functions that have another function's parameters, down to the code object, and forward to a
+point.
 
 Programs read `torch.load.__code__.co_varnames` to learn what it takes, so `*args` will not do.
 """

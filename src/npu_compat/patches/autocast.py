@@ -1,10 +1,12 @@
-"""`DataParallel` runs its replicas with autocast off. On some releases `autocast("npu", torch.float32)`
-switches autocast off, with a warning, so half-precision inputs are not raised to float32.
+"""`DataParallel` runs its replicas with autocast off. On some releases `autocast("npu",
+torch.float32)` switches autocast off, with a warning, so half-precision inputs are not raised to
+float32.
 
-**Cause.** The threads that run the replicas copy CUDA's autocast state, not the NPU's. And float32 is
-missing from the dtypes that torch_npu lists for autocast.
+**Cause.** The threads that run the replicas copy CUDA's autocast state, not the NPU's. And float32
+is missing from the dtypes that torch_npu lists for autocast.
 
-**With the patch**, each replica runs under the caller's autocast and its dtype, and float32 is accepted.
+**With the patch**, each replica runs under the caller's autocast and its dtype, and float32 is
+accepted.
 
 **Why it is on request.** The affected code now computes in another precision.
 """

@@ -1,15 +1,18 @@
-"""`Module.to` ignores `channels_last_3d`, and calls any attribute of yours that is named `cast_weight`.
-`x.type(x.type())` moves a tensor to the current device, and `x.type(dtype)` breaks a full-graph compile.
+"""`Module.to` ignores `channels_last_3d`, and calls any attribute of yours that is named
+`cast_weight`. `x.type(x.type())` moves a tensor to the current device, and `x.type(dtype)` breaks a
+full-graph compile.
 
-**Cause.** torch_npu replaces `Module.to` with an old copy that first calls `cast_weight` on each module,
-to put weights in the formats that the device prefers. And it replaces `Tensor.type` with a Python function.
+**Cause.** torch_npu replaces `Module.to` with an old copy that first calls `cast_weight` on each
+module, to put weights in the formats that the device prefers. And it replaces `Tensor.type` with a
+Python function.
 
 **With the patch**, stock `Module.to` runs, after torch_npu's own `cast_weight` and never yours.
 `Tensor.type` keeps the device, and can be compiled.
 
 **Why it is on request.** A `cast_weight` that was written to steer torch_npu is no longer called.
 
-**Limits.** The NPU has no `channels_last_3d`, so it is still ignored for a module that is there or goes there.
+**Limits.** The NPU has no `channels_last_3d`, so it is still ignored for a module that is there or
+goes there. `x.type()` with no argument still breaks a full graph.
 """
 
 from __future__ import annotations

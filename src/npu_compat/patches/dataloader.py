@@ -1,7 +1,7 @@
 """A `DataLoader` with workers starts the NPU, even for CPU data, so a later fork cannot use it.
 
-**Cause.** Before it forks the workers, torch_npu waits for the device and lifts its binding of threads
-to cores. Waiting starts the device.
+**Cause.** Before it forks the workers, torch_npu waits for the device and lifts its binding of
+threads to cores. Waiting starts the device.
 
 **With the patch**, both are done only if the device has started already.
 """

@@ -1,14 +1,15 @@
 """`copy.deepcopy` of a view such as `weights[512:576].view(torch.float16)` raises: alone on older
 releases, and together with its base on all.
 
-**Cause.** torch_npu's `TypedStorage._deepcopy` copies a storage under the dtype that it was allocated
-with, and remembers that typed copy. Stock torch copies and remembers the untyped storage.
+**Cause.** torch_npu's `TypedStorage._deepcopy` copies a storage under the dtype that it was
+allocated with, and remembers that typed copy. Stock torch copies and remembers the untyped storage.
 
 **With the patch**, a copy has the dtype, bytes, strides, offset and aliasing that it would have on
 the CPU. It is on the source's device and in its format. Each storage is copied once, on the device.
 
-**Limits.** As on the CPU, copying a small view copies its whole storage. While `allow_internal_format`
-is off, a private format of 2^31 elements or more is copied into a base format.
+**Limits.** As on the CPU, copying a small view copies its whole storage. While
+`allow_internal_format` is off, a private format of 2^31 elements or more is copied into a base
+format.
 """
 
 from __future__ import annotations

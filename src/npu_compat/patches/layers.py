@@ -1,11 +1,12 @@
-"""`nn.LSTM` **computes with stale weights** under `functional_call` or a parametrization, refuses one
-sequence without a batch, does not take `input=`, and cannot be scripted. `SyncBatchNorm` raises on the
-CPU, even in `eval()`.
+"""`nn.LSTM` **computes with stale weights** under `functional_call` or a parametrization, refuses
+one sequence without a batch, does not take `input=`, and cannot be scripted. `SyncBatchNorm` raises
+on the CPU, even in `eval()`.
 
-**Cause.** torch_npu replaces both `forward` methods with edited copies of old ones. The device needs the
-edits for a packed sequence, and for statistics that are shared between ranks.
+**Cause.** torch_npu replaces both `forward` methods with edited copies of old ones. The device
+needs the edits for a packed sequence, and for statistics that are shared between ranks.
 
-**With the patch**, those two cases go to torch_npu, with fresh weights, and all others to stock torch.
+**With the patch**, those two cases go to torch_npu, with fresh weights, and all others to stock
+torch.
 
 **Why it is on request.** torch_npu's name for the first parameter, `input1`, is no longer accepted.
 """

@@ -1,12 +1,13 @@
-"""With logging at INFO, **every environment variable that any code reads is logged with its value**,
-tokens included. Pickling a tensor prints warnings about `torch.save` and `torch.load` calls that
-nobody made. And an uncaught exception adds a line to standard output, where a program's results go.
+"""With logging at INFO, **every environment variable that any code reads is logged with its
+value**, tokens included. Pickling a tensor prints warnings about `torch.save` and `torch.load`
+calls that nobody made. And an uncaught exception adds a line to standard output, where a program's
+results go.
 
 **Cause.** Some releases replace `os.getenv` and `os.environ.get` with versions that log. A pickled
 storage is a small legacy file, which torch_npu warns about. Its exit handler uses `print`.
 
-**With the patch**, variables are logged only if the logger `torch_npu.env` has itself been set to INFO
-or lower. The warnings are kept for real legacy files. The line goes to standard error.
+**With the patch**, variables are logged only if the logger `torch_npu.env` has itself been set to
+INFO or lower. The warnings are kept for real legacy files. The line goes to standard error.
 """
 
 from __future__ import annotations

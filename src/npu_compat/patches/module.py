@@ -1,4 +1,5 @@
-"""`module.npu(1)` goes to the current device, and `module.npu(torch.device("npu:1"))` does that or raises.
+"""`module.npu(1)` goes to the current device, and `module.npu(torch.device("npu:1"))` does that or
+raises.
 
 **Cause.** `Module.npu` drops its argument or, on later releases, takes it for an index.
 

@@ -1,4 +1,5 @@
-"""Stepping an optimizer whose parameters are all on the CPU starts the NPU, so a later fork cannot use it.
+"""Stepping an optimizer whose parameters are all on the CPU starts the NPU, so a later fork cannot
+use it.
 
 **Cause.** To choose between the foreach and the plain implementation, torch asks which device types
 support foreach, and torch_npu answers by reading the device's name.

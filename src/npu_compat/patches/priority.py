@@ -1,12 +1,15 @@
-"""There is no error: `ProcessGroupHCCL.Options.is_high_priority_stream` is reset as the group is made.
+"""There is no error: `ProcessGroupHCCL.Options.is_high_priority_stream` is reset as the group is
+made.
 
-**Cause.** torch_npu sets it to false on your options, where torch does so only for its own defaults.
+**Cause.** torch_npu sets it to false on your options, where torch does so only for its own
+defaults.
 
 **With the patch**, the option keeps your value. The group reads it when it first communicates.
 
 **Why it is on request.** Collectives then run on other streams, which only a physical NPU can time.
 
-**Limits.** Older releases, 2.7.1 among them, choose their streams without reading the option. A group that connects as it is made, through `device_id`, may have chosen its first stream already.
+**Limits.** Older releases, 2.7.1 among them, choose their streams without reading the option. A
+group that connects as it is made, through `device_id`, may have chosen its first stream already.
 """
 
 from __future__ import annotations

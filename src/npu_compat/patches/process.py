@@ -1,20 +1,20 @@
-"""There is no error. Importing torch_npu, or `transfer_to_npu`, overrides your warning filters and your
-routing of warnings, as by `logging.captureWarnings`. If torch_npu is imported before torch, child
-processes have no `torch.npu`. On some releases each process starts a pool of compiler workers. And each
-loop over a `DataLoader` removes whatever wraps its iterator's `__next__`.
+"""There is no error. Importing torch_npu, or `transfer_to_npu`, overrides your warning filters and
+your routing of warnings, as by `logging.captureWarnings`. If torch_npu is imported before torch,
+child processes have no `torch.npu`. On some releases each process starts a pool of compiler
+workers. And each loop over a `DataLoader` removes whatever wraps its iterator's `__next__`.
 
-**Cause.** torch_npu's modules call `warnings.filterwarnings("once")`, set `warnings.showwarning`, leave
-`TORCH_DEVICE_BACKEND_AUTOLOAD=0` in the environment, and import Inductor. Its profiler hook assigns
-`__next__` anew for each loader.
+**Cause.** torch_npu's modules call `warnings.filterwarnings("once")`, set `warnings.showwarning`,
+leave `TORCH_DEVICE_BACKEND_AUTOLOAD=0` in the environment, and import Inductor. Its profiler hook
+assigns `__next__` anew for each loader.
 
-**With the patch**, the import leaves those as it found them, and the workers start when something is
-compiled. The profiler still gets its `dataloader` ranges.
+**With the patch**, the import leaves those as it found them, and the workers start when something
+is compiled. The profiler still gets its `dataloader` ranges.
 
-**Why it is on request.** Your own `error` filter applies again, and a child that imports torch now loads
-torch_npu too.
+**Why it is on request.** Your own `error` filter applies again, and a child that imports torch now
+loads torch_npu too.
 
-**Limits.** Turn it on before torch_npu is imported. Later, it mends only the loaders, and `revert` does
-not redo what the import would have done. If your program has its own `showwarning`,
+**Limits.** Turn it on before torch_npu is imported. Later, it mends only the loaders, and `revert`
+does not redo what the import would have done. If your program has its own `showwarning`,
 `TORCH_NPU_DISABLED_WARNING` no longer filters what reaches it.
 """
 

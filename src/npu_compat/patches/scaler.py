@@ -1,19 +1,21 @@
-"""`torch.npu.amp.GradScaler` cannot resume from the state of a stock scaler, and `ShardedGradScaler`
-does not take `device`.
+"""`torch.npu.amp.GradScaler` cannot resume from the state of a stock scaler, and
+`ShardedGradScaler` does not take `device`.
 
 **Cause.** torch_npu's scaler has an option of its own, `dynamic`, and expects it in every state. It
 puts its own class in `ShardedGradScaler`'s place, as some chips report overflow by a flag.
 
-**With the patch**, a state without `dynamic` leaves that option as it is. `ShardedGradScaler` takes a
-device, first or by keyword, as in stock torch. The class finds the device from the loss, as before.
+**With the patch**, a state without `dynamic` leaves that option as it is. `ShardedGradScaler` takes
+a device, first or by keyword, as in stock torch. The class finds the device from the loss, as
+before.
 """
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from npu_compat._torch import samples
-from npu_compat._torch.modules import torch, torch_npu
+from npu_compat._torch.modules import is_from_torch_npu, torch
 from npu_compat.plugin import Function, Patch, Wrap, record_use
 
 
@@ -36,11 +38,10 @@ def _init_sharded(
 
 def _edits() -> list[Wrap]:
     edits = [Wrap("torch_npu.npu.amp:GradScaler.load_state_dict", _load_state)]
-    sharded = getattr(
-        getattr(torch_npu.npu.amp, "sharded_grad_scaler", None), "_ShardedGradScaler", None
-    )
-    if sharded and "device" not in sharded.__init__.__code__.co_varnames:
-        target = "torch_npu.npu.amp.sharded_grad_scaler:_ShardedGradScaler.__init__"
+    module = sys.modules.get("torch.distributed.fsdp.sharded_grad_scaler")
+    sharded: Any = getattr(module, "ShardedGradScaler", None)
+    if is_from_torch_npu(sharded) and "device" not in sharded.__init__.__code__.co_varnames:
+        target = f"{sharded.__module__}:{sharded.__name__}.__init__"
         edits.append(Wrap(target, _init_sharded, new_signature=True))
     return edits
 

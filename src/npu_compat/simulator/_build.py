@@ -87,7 +87,9 @@ def _run(tool: str, *arguments: object, text: str = "") -> str:
 def _compile(folder: Path) -> None:
     print("Compiling the simulator, once for this torch.", file=sys.stderr, flush=True)
     torch = _package("torch")
-    new_abi = "__cxx11" in _run("nm", "-D", torch / "lib/libc10.so")
+    new_abi = bool(
+        re.search(r"torchCheckFail\S*__cxx11", _run("nm", "-D", torch / "lib/libc10.so"))
+    )
     options = ["-std=c++20", "-O1", "-fPIC", "-w", f"-D_GLIBCXX_USE_CXX11_ABI={new_abi:d}"]
     options += [f"-I{torch}/include", f"-I{_headers_of_conda(torch)}"]
 

@@ -1,6 +1,7 @@
 """Functions refuse arguments that stock torch's take, or that their `torch.cuda` twins take.
 
-**Cause.** torch_npu's versions were copied from an older torch, or name their parameters differently.
+**Cause.** torch_npu's versions were copied from an older torch, or name their parameters
+differently.
 
 **With the patch**, these work as well as every call that did:
 

@@ -53,7 +53,7 @@ def edits() -> Iterator[Wrap]:
     ):
         code = getattr(getattr(torch.npu, name, None), "__code__", None)
         if code and lacking not in code.co_varnames[: code.co_argcount]:
-            yield Wrap(f"torch_npu.npu:{name}", wrapper, new_signature=True)  # type: ignore[arg-type]
+            yield Wrap(f"torch_npu.npu:{name}", wrapper, new_signature=True)
     for name in "mem_get_info", "get_per_process_memory_fraction":
         if hasattr(torch.npu, name):
             yield Wrap(f"torch_npu.npu:{name}", _by_device)

@@ -61,14 +61,14 @@ def is_plain(tensor: Any, base: Any) -> bool:
 def plain(tensor: Any, storage: Any) -> Reduction:
     """What `as_stock` gives for a plain tensor, in a fraction of the time."""
     place = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
-    args = storages.typed(storage, tensor.dtype), *place, tensor.requires_grad, OrderedDict()
+    args: Any = storages.typed(storage, tensor.dtype), *place, tensor.requires_grad, OrderedDict()
     return torch._utils._rebuild_tensor_v2, args
 
 
 def as_stock(tensor: Any, protocol: int) -> Reduction:
     reduction = stock("torch._tensor:Tensor.__reduce_ex__")(tensor, protocol)
     is_torchs = isinstance(reduction, tuple) and len(reduction) == 2  # A subclass may answer.
-    return _adapt(*reduction) if is_torchs else reduction  # type: ignore[no-any-return]
+    return _adapt(*reduction) if is_torchs else reduction
 
 
 def _adapt(rebuild: Function, args: tuple[Any, ...]) -> Reduction:

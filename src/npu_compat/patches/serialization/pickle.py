@@ -1,7 +1,7 @@
-"""There is no error. On 2.7.1 and 2.8.0, tied weights and views are saved as separate copies, `npu:1`
-comes back as the current device, and stock torch cannot open the file. A subclass comes back as
-`Tensor`, on the CPU too, so it loses its class on the way from a `DataLoader` worker. On later
-releases, a pickled NPU tensor comes back on the CPU.
+"""There is no error. On 2.7.1 and 2.8.0, tied weights and views are saved as separate copies,
+`npu:1` comes back as the current device, and stock torch cannot open the file. A subclass comes
+back as `Tensor`, on the CPU too, so it loses its class on the way from a `DataLoader` worker. On
+later releases, a pickled NPU tensor comes back on the CPU.
 
 **Cause.** The first group overrides `Tensor.__reduce_ex__`. The second loads pickled storages as
 legacy files, on the CPU.

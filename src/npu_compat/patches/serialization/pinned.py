@@ -1,5 +1,5 @@
-"""With `torch.utils.serialization.config.save.use_pinned_memory_for_d2h = True`, `torch.save` raises,
-gains nothing, or **loses half or more of a FRACTAL_NZ tensor's values, with no error**.
+"""With `torch.utils.serialization.config.save.use_pinned_memory_for_d2h = True`, `torch.save`
+raises, gains nothing, or **loses half or more of a FRACTAL_NZ tensor's values, with no error**.
 
 **Cause.** On 2.7.1 and 2.8.0, `Tensor.__reduce_ex__` has copied every tensor to pageable memory
 before the setting is read. 2.9.0 cannot wait for its stream. Later releases copy a private format
@@ -9,8 +9,8 @@ as if it were a row of bytes, and wait once for every tensor.
 and the next batch is copied while the last is written. The saved values equal `tensor.cpu()`, and
 an unpatched process loads the file. With the setting off, nothing is pinned.
 
-**Limits.** torch's writer takes each storage in one piece, and computes its checksum as it does.
-So a save needs 64 MiB of host memory at most only while no storage is over 32 MiB. Beyond that it
+**Limits.** torch's writer takes each storage in one piece, and computes its checksum as it does. So
+a save needs 64 MiB of host memory at most only while no storage is over 32 MiB. Beyond that it
 takes one buffer of the largest storage's size, which the allocator may round up to twice as much.
 
 On 2.7.1 and 2.8.0, a pinned save has stock torch's layout: ties are kept, a small view saves its

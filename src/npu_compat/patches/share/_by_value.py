@@ -31,7 +31,8 @@ def reduce_builtin(function: Any) -> Any:
     """torch's builtins pickle through `getattr`, which an allow-list may refuse."""
     if function is torch.get_device or function is torch.select:
         return function.__name__
-    return copyreg.dispatch_table.get(type(function), type(function).__reduce__)(function)
+    registered = copyreg.dispatch_table.get(type(function))
+    return registered(function) if registered else function.__reduce__()
 
 
 def device_of(probe: Reduction, own_index: int) -> Call:

@@ -1,20 +1,20 @@
 """For scripts that import `torch_npu.contrib.transfer_to_npu`. Nothing is edited until they do.
 
 `torch.load("run_cuda.pt")` **opens `run_npu.pt`**, and a `map_location` dict is garbled. Inside
-`autocast("cuda")`, torch's queries and `custom_fwd` see autocast as off. `x.cuda("cuda:0")` and an integer
-`device_id` raise. `torch.cuda.memory`, `jit.load` and some factories still go to CUDA. `jit.script` does
-nothing, so a trace freezes a branch.
+`autocast("cuda")`, torch's queries and `custom_fwd` see autocast as off. `x.cuda("cuda:0")` and an
+integer `device_id` raise. `torch.cuda.memory`, `jit.load` and some factories still go to CUDA.
+`jit.script` does nothing, so a trace freezes a branch.
 
-**Cause.** `transfer_to_npu` wraps a list of functions, and rewrites "cuda" and "nccl" in any string that
-they are given. Its wrappers are plain functions, which lack what the originals had.
+**Cause.** `transfer_to_npu` wraps a list of functions, and rewrites "cuda" and "nccl" in any string
+that they are given. Its wrappers are plain functions, which lack what the originals had.
 
 **With the patch**, only whole device names and back ends are rewritten, and the functions above are
-covered too. A wrapped factory such as `torch.zeros` pickles, is what `__torch_function__` is given, and
-can be scripted. `isinstance` works for generators and events. `jit.script` compiles; if it cannot, it
-warns and returns its argument.
+covered too. A wrapped factory such as `torch.zeros` pickles, is what `__torch_function__` is given,
+and can be scripted. `isinstance` works for generators and events. `jit.script` compiles; if it
+cannot, it warns and returns its argument.
 
-**Why it is on request.** Functions that ran as Python now run as TorchScript, which does not translate
-"cuda". And code that asks about CUDA's autocast takes another branch.
+**Why it is on request.** Functions that ran as Python now run as TorchScript, which does not
+translate "cuda". And code that asks about CUDA's autocast takes another branch.
 
 **Limits.** `jit.script_method` still does nothing, and `x.device.type` is still "npu".
 """

@@ -107,13 +107,14 @@ def edits() -> Iterator[Edit]:
             ):
                 yield Replace(f"torch:{name}", _Builtin(original, name))
             elif _is_from_transfer(value):
-                for lost in {"cache_clear", "cache_info"} & set(
-                    dir(getattr(value, "__wrapped__", None))
-                ):
-                    yield Add(f"torch:{name}.{lost}", getattr(value.__wrapped__, lost))
+                inner = vars(value)["__wrapped__"]
+                for lost in {"cache_clear", "cache_info"} & set(dir(inner)):
+                    yield Add(f"torch:{name}.{lost}", getattr(inner, lost))
     for name in "Generator", "Event":
         proxy: Any = getattr(torch, name, None)
         if type(proxy) is type and proxy.__module__.endswith("transfer_to_npu"):
-            yield Replace(f"torch:{name}", _translating_class(proxy.__base__))
+            yield Replace(f"torch:{name}", _translating_class(proxy.__mro__[1]))
+        elif _is_from_transfer(proxy):
+            yield Replace(f"torch:{name}", _translating_class(proxy.__wrapped__))
     yield Replace("torch:get_autocast_gpu_dtype", torch.npu.get_autocast_dtype)
     yield Wrap("torch.jit:script", _script)

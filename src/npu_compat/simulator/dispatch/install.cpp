@@ -10,7 +10,8 @@ using Key = c10::DispatchKey;
 
 // Allocation, copies, views and formats stay torch_npu's own code: they are what is tested.
 static const char* kLeftToTorchNpu =
-    "^(aten::(copy_|_copy_from.*|_to_copy|to|clone|contiguous|(new_)?empty.*|_empty.*|set_|resize_.*"
+    "^(aten::(copy_|_copy_from.*|_to_copy|to|clone|contiguous|(new_)?empty.*|_empty.*|set_|resize_."
+    "*"
     "|_resize_output_|is_pinned|_?pin_memory|_local_scalar_dense|item|record_stream|is_set_to"
     "|_has_compatible_shallow_copy_type|_efficientzerotensor|.*(sparse|nested|quantize|mkldnn).*)"
     "|npu::(_?npu_(format|dtype)_cast.*|npu_(slice|indexing|broadcast|reshape|transpose)"
@@ -36,7 +37,8 @@ static void decompose(const c10::OperatorHandle& op, Stack* stack) {
 
 // It raises in the caller, before torch_npu has queued anything.
 static void refuse(const c10::OperatorHandle& op, Stack*) {
-  TORCH_CHECK_NOT_IMPLEMENTED(false, op.schema().name(), " is not modelled by npu-compat's simulator");
+  TORCH_CHECK_NOT_IMPLEMENTED(false, op.schema().name(),
+                              " is not modelled by npu-compat's simulator");
 }
 
 template <c10::BoxedKernel::BoxedKernelFunction* kernel>

@@ -27,14 +27,16 @@ static c10::Device device_of(const Stack& arguments) {
   for (auto& it : tensors_in(arguments)) {
     if (is_on_npu(it)) return it.device();
   }
-  return std::find_if(arguments.begin(), arguments.end(), [](auto& it) { return it.isDevice(); })->toDevice();
+  return std::find_if(arguments.begin(), arguments.end(), [](auto& it) { return it.isDevice(); })
+      ->toDevice();
 }
 
 // As on a device, the host may give numbers, indices and lengths, and nothing else.
 static void check_operand(const at::Tensor& it, const c10::Argument& argument, c10::Device device,
                           bool is_index, const c10::OperatorHandle& op) {
-  bool may_be_on_host = !is_written(argument) &&
-                        (!it.dim() || is_index || argument.name().find("lengths") != std::string::npos);
+  bool may_be_on_host =
+      !is_written(argument) &&
+      (!it.dim() || is_index || argument.name().find("lengths") != std::string::npos);
   TORCH_CHECK(it.device() == device || (it.is_cpu() && may_be_on_host),
               "Expected all tensors to be on the same device, but found at least two devices, ",
               device, " and ", it.device(), "! (for argument ", argument.name(), " of ",
@@ -79,10 +81,11 @@ static Stack on_host(Stack stack) {
 
 // A device's generator is a seed and an offset, which each operator moves on.
 static at::Generator draw_generator(const IValue& given, c10::Device device) {
-  at::Generator source = given.isNone() ? at_npu::detail::getDefaultNPUGenerator(device.index())
-                                        : given.toGenerator();
+  at::Generator source =
+      given.isNone() ? at_npu::detail::getDefaultNPUGenerator(device.index()) : given.toGenerator();
   TORCH_CHECK(source.device().type() == device.type(),
-              "Expected a 'npu' device type for generator but found '", source.device().type(), "'");
+              "Expected a 'npu' device type for generator but found '", source.device().type(),
+              "'");
   std::lock_guard lock(source.mutex());
   uint64_t seed = source.current_seed(), offset = source.get_offset();
   source.set_offset(offset + 4);
@@ -93,14 +96,18 @@ static at::Generator draw_generator(const IValue& given, c10::Device device) {
 
 static bool takes_generator(const c10::Argument& argument) {
   auto optional = argument.type()->cast<c10::OptionalType>();
-  return (optional ? optional->getElementType() : argument.type())->kind() == c10::TypeKind::GeneratorType;
+  return (optional ? optional->getElementType() : argument.type())->kind() ==
+         c10::TypeKind::GeneratorType;
 }
 
 static Stream* current_stream(c10::Device device) {
-  return (Stream*)c10_npu::NPUStream{c10::impl::getDeviceGuardImpl(device.type())->getStream(device)}.stream();
+  return (Stream*)c10_npu::NPUStream{
+      c10::impl::getDeviceGuardImpl(device.type())->getStream(device)}
+      .stream();
 }
 
-static void store(const c10::OperatorHandle& op, const Stack& returned, const std::vector<at::Tensor>& targets) {
+static void store(const c10::OperatorHandle& op, const Stack& returned,
+                  const std::vector<at::Tensor>& targets) {
   auto results = tensors_in(returned);
   for (size_t i = 0; i < targets.size(); ++i) {
     if (!targets[i].defined()) continue;
@@ -136,7 +143,8 @@ void launch_cpu_kernel(const c10::OperatorHandle& op, Stack* stack) {
   Stack call;
   bool has_run = !plan;
   if (has_run) {
-    TORCH_CHECK(!synchronize(end_of(current_stream(device))), "a queued operator failed: ", recent_error);
+    TORCH_CHECK(!synchronize(end_of(current_stream(device))),
+                "a queued operator failed: ", recent_error);
     call = on_host(arguments);
     auto host_operands = tensors_in(call);
     call_on_cpu(op, call);
@@ -145,7 +153,8 @@ void launch_cpu_kernel(const c10::OperatorHandle& op, Stack* stack) {
 
   std::vector<bool> resized(operands.size());
   for (size_t i = 0; i < operands.size(); ++i) {
-    resized[i] = written[i] && operands[i].defined() && operands[i].sizes() != at::IntArrayRef(plan->operand_sizes[i]);
+    resized[i] = written[i] && operands[i].defined() &&
+                 operands[i].sizes() != at::IntArrayRef(plan->operand_sizes[i]);
     if (resized[i]) operands[i].resize_(plan->operand_sizes[i]);
   }
   std::vector<at::Tensor> targets;
@@ -166,7 +175,8 @@ void launch_cpu_kernel(const c10::OperatorHandle& op, Stack* stack) {
     stack->push_back(value);
   }
 
-  // The work holds no device tensor, so memory that is freed too early is used again, as it would be.
+  // The work holds no device tensor, so memory that is freed too early is used again, as it would
+  // be.
   if (!has_run) call = on_host(arguments);
   enqueue(current_stream(device), [op, call, has_run, targets]() mutable {
     c10::InferenceMode may_write_inference_tensors;

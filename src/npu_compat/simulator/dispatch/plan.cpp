@@ -13,7 +13,8 @@ constexpr size_t kMostPlans = 20000;
 
 std::vector<at::Tensor> tensors_in(const Stack& stack) {
   std::vector<at::Tensor> found;
-  for (IValue value : stack) map_tensors(value, [&](at::Tensor it) { return found.emplace_back(it); });
+  for (IValue value : stack)
+    map_tensors(value, [&](at::Tensor it) { return found.emplace_back(it); });
   return found;
 }
 
@@ -33,9 +34,10 @@ Plan::Plan(const std::vector<at::Tensor>& operands, const Stack& returned) : ret
 
 // The caller's autocast, modes and autograd have had their say already.
 void call_on_cpu(const c10::OperatorHandle& op, Stack& stack) {
-  c10::impl::ForceDispatchKeyGuard plain(
-      c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
-      c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView);
+  auto keys = c10::impl::tls_local_dispatch_key_set();
+  keys.included_ = c10::DispatchKeySet(c10::DispatchKey::BackendSelect);
+  keys.excluded_ = c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView;
+  c10::impl::ForceDispatchKeyGuard plain(keys);
   c10::AutoGradMode no_grad(false);
   op.callBoxed(stack);
 }
@@ -54,7 +56,8 @@ static bool depends_on_values(const c10::OperatorHandle& op, const Stack& argume
 static void describe(std::ostream& key, const IValue& value, bool in_place) {
   if (value.isTensor() && value.toTensor().defined()) {
     const at::Tensor& it = value.toTensor();
-    key << it.scalar_type() << it.sizes() << it.strides() << it.unsafeGetTensorImpl()->is_wrapped_number();
+    key << it.scalar_type() << it.sizes() << it.strides()
+        << it.unsafeGetTensorImpl()->is_wrapped_number();
   } else if (value.isList()) {
     for (const IValue& item : value.toListRef()) describe(key, item, in_place);
   } else if (value.isTensor() || value.isGenerator() || (value.isDouble() && in_place)) {

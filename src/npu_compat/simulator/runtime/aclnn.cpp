@@ -48,8 +48,10 @@ struct View {
   Stored whole() const {
     Dims order(sizes.size());
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return strides[a] > strides[b]; });
-    at::Tensor outline = at::from_blob(reach(storage.data), sizes, strides, storage.dtype).permute(order);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int a, int b) { return strides[a] > strides[b]; });
+    at::Tensor outline =
+        at::from_blob(reach(storage.data), sizes, strides, storage.dtype).permute(order);
     TORCH_CHECK(!offset && outline.is_contiguous(),
                 "an aclnn operator on part of a tensor in a private format is not modelled");
     Stored all = storage;
@@ -75,7 +77,8 @@ View* aclCreateTensor(const int64_t* sizes, uint64_t rank, int type, const int64
   return new View{Dims(sizes, sizes + rank), Dims(strides, strides + rank), offset, storage};
 }
 at::Scalar* aclCreateScalar(char* value, int type) {
-  return new at::Scalar(at::native::_local_scalar_dense_cpu(at::from_blob(value, {}, dtype_of(type))));
+  return new at::Scalar(
+      at::native::_local_scalar_dense_cpu(at::from_blob(value, {}, dtype_of(type))));
 }
 Dims* aclCreateIntArray(const int64_t* values, uint64_t size) {
   return new Dims(values, values + size);
@@ -85,28 +88,28 @@ int aclDestroyTensor(View* view) { return delete view, kOk; }
 int aclDestroyScalar(at::Scalar* scalar) { return delete scalar, kOk; }
 int aclDestroyIntArray(Dims* array) { return delete array, kOk; }
 
-OPERATOR(aclnnInplaceCopy, (View* to, View* from), (to, from)) { return copying(*to, *from); }
+OPERATOR(aclnnInplaceCopy, (View * to, View* from), (to, from)) { return copying(*to, *from); }
 
-OPERATOR(aclnnCast, (View* from, int type, View* to), (from, type, to)) {
+OPERATOR(aclnnCast, (View * from, int type, View* to), (from, type, to)) {
   return copying(*to, *from);
 }
 
-OPERATOR(aclnnInplaceFillScalar, (View* to, at::Scalar* value), (to, value)) {
+OPERATOR(aclnnInplaceFillScalar, (View * to, at::Scalar* value), (to, value)) {
   return [to = *to, value = *value] { to.write(at::empty({}, to.storage.dtype).fill_(value)); };
 }
 
-OPERATOR(aclnnInplaceZero, (View* to), (to)) {
+OPERATOR(aclnnInplaceZero, (View * to), (to)) {
   at::Scalar zero = 0;
   return plan_aclnnInplaceFillScalar(to, &zero);
 }
 
-OPERATOR(aclnnComplex, (View* real, View* imaginary, View* to), (real, imaginary, to)) {
+OPERATOR(aclnnComplex, (View * real, View* imaginary, View* to), (real, imaginary, to)) {
   return [real = *real, imaginary = *imaginary, to = *to] {
     to.write(at::complex(real.read(), imaginary.read()));
   };
 }
 
-OPERATOR(aclnnConstantPadNd, (View* from, Dims* pad, at::Scalar* value, View* to),
+OPERATOR(aclnnConstantPadNd, (View * from, Dims* pad, at::Scalar* value, View* to),
          (from, pad, value, to)) {
   return [from = *from, pad = *pad, value = *value, to = *to] {
     to.write(at::constant_pad_nd(from.read(), pad, value));

@@ -50,7 +50,8 @@ static at::Tensor strided_slice(Inputs in) {
 // CANN lists the padding from the first dimension, and torch from the last.
 static at::Tensor pad(Inputs in) {
   Dims pairs = numbers(in[1]), backwards;
-  for (int i = pairs.size() - 2; i >= 0; i -= 2) backwards.insert(backwards.end(), {pairs[i], pairs[i + 1]});
+  for (int i = pairs.size() - 2; i >= 0; i -= 2)
+    backwards.insert(backwards.end(), {pairs[i], pairs[i + 1]});
   return at::constant_pad_nd(in[0].read(), backwards, in[2].read().item());
 }
 

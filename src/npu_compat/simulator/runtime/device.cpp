@@ -80,7 +80,8 @@ int aclGetDeviceCapability(uint32_t, int, int64_t* value) {
 }
 
 int aclsysGetCANNVersion(int package, char* version) {
-  auto text = package == kDriverPackage ? setting("DRIVER", "25.3.RC1") : setting("CANN", "8.3.RC1");
+  auto text =
+      package == kDriverPackage ? setting("DRIVER", "25.3.RC1") : setting("CANN", "8.3.RC1");
   // CANN leaves the buffer as it was. These bytes stand for what it happened to hold.
   bool is_readable = text != "UNREADABLE";
   snprintf(version, 64, "%s", is_readable ? text.c_str() : "\xf0\xff\x7f");

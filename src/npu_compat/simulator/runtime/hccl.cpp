@@ -17,7 +17,7 @@ struct Communicator {
 
 struct Collective {
   Collective(Communicator* communicator, int hccl_type) : ranks(communicator->ranks) {
-    static const std::map<int, int> codes = {{0, 2}, {1, 6}, {2, 3},  {3, 1},   {4, 0},  {5, 9},
+    static const std::map<int, int> codes = {{0, 2},  {1, 6}, {2, 3}, {3, 1},   {4, 0},  {5, 9},
                                              {6, 10}, {8, 7}, {9, 8}, {10, 11}, {11, 27}};
     dtype = codes.count(hccl_type) ? dtype_of(codes.at(hccl_type)) : at::kByte;
   }
@@ -41,7 +41,8 @@ struct Collective {
   void operator()() {
     if (!result.defined()) return ranks->exchange(sends, receives);
     at::Tensor parts = at::empty({ranks->size, result.numel()}, dtype);
-    for (int peer = 0; peer < ranks->size; ++peer) receive(peer, parts[peer].data_ptr(), result.numel());
+    for (int peer = 0; peer < ranks->size; ++peer)
+      receive(peer, parts[peer].data_ptr(), result.numel());
     ranks->exchange(sends, receives);
     TORCH_CHECK(operation >= 0 && operation <= 3, "HCCL has no reduction ", operation);
     result.copy_(operation == 0   ? parts.sum(0)

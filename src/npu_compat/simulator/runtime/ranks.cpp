@@ -21,13 +21,13 @@ static auto& sockets_mutex = immortal<std::mutex>();
 static auto& open_sockets = immortal<std::set<int>>();
 
 // A forked child, such as a DataLoader's worker, would keep a dead rank's sockets open.
-static int forks_hang_up = pthread_atfork(
-    [] { sockets_mutex.lock(); }, [] { sockets_mutex.unlock(); },
-    [] {
-      for (int socket : open_sockets) close(socket);
-      open_sockets.clear();
-      sockets_mutex.unlock();
-    });
+static int forks_hang_up =
+    pthread_atfork([] { sockets_mutex.lock(); }, [] { sockets_mutex.unlock(); },
+                   [] {
+                     for (int socket : open_sockets) close(socket);
+                     open_sockets.clear();
+                     sockets_mutex.unlock();
+                   });
 
 static int opened(int socket) {
   TORCH_CHECK(socket >= 0, "HCCL cannot open a socket: ", strerror(errno));
@@ -89,7 +89,8 @@ void Ranks::join(const std::string& name) {
     sockaddr_un theirs = address_of(name, peer);
     sockets[peer] = new_socket();
     while (connect(sockets[peer], (sockaddr*)&theirs, sizeof theirs)) {
-      TORCH_CHECK(std::chrono::steady_clock::now() < deadline, "HCCL: rank ", peer, " did not join");
+      TORCH_CHECK(std::chrono::steady_clock::now() < deadline, "HCCL: rank ", peer,
+                  " did not join");
       usleep(2000);
     }
     send(sockets[peer], &rank, sizeof rank, MSG_NOSIGNAL);

@@ -35,12 +35,12 @@ static Stream* default_streams[kMostDevices];
 static std::string* failures = new std::string[kMostDevices];
 
 // A forked child has none of the threads, so it must find nothing to wait for.
-static int forks_are_handled = pthread_atfork(
-    [] { queues_mutex.lock(); }, [] { queues_mutex.unlock(); },
-    [] {
-      for (Stream* stream : streams) stream->done = UINT64_MAX;
-      queues_mutex.unlock();
-    });
+static int forks_are_handled =
+    pthread_atfork([] { queues_mutex.lock(); }, [] { queues_mutex.unlock(); },
+                   [] {
+                     for (Stream* stream : streams) stream->done = UINT64_MAX;
+                     queues_mutex.unlock();
+                   });
 
 static Stream* new_stream() {
   return streams.emplace_back(new Stream{std::max(current_device, 0)});

@@ -6,21 +6,22 @@ one **sometimes has wrong values**, as its cast runs on the wrong stream.
 **Cause.** torch_npu replaces `torch.load` with an edited copy of an older one. And 2.7.1 and 2.8.0
 save NPU tensors under a function of their own, which knows only the CPU and the current device.
 
-**With the patch**, those files load under `weights_only=True` and follow `map_location`. They record
-no device index: a dict or a callable sees them as `npu:0`, and if it does not place them they go to
-the current device. `mmap=True` takes a `Path` and honours `MAP_SHARED`. A missing device or a lack
-of memory is raised with its own class and message, and is still an `UnpicklingError` too. A legacy
-file or a pickle that was [scrambled when it was saved](checkpoints.md) gives a warning.
+**With the patch**, those files load under `weights_only=True` and follow `map_location`. They
+record no device index: a dict or a callable sees them as `npu:0`, and if it does not place them
+they go to the current device. `mmap=True` takes a `Path` and honours `MAP_SHARED`. A missing device
+or a lack of memory is raised with its own class and message, and is still an `UnpicklingError` too.
+A legacy file or a pickle that was [scrambled when it was saved](checkpoints.md) gives a warning.
 
-`weights_only=True` admits two more names: `_rebuild_npu_tensor`, and `torch_npu.npu._format.Format`,
-which is read as a plain integer. torch_npu's own checks, such as refusing tar files, stay.
+`weights_only=True` admits two more names: `_rebuild_npu_tensor`, and
+`torch_npu.npu._format.Format`, which is read as a plain integer. torch_npu's own checks, such as
+refusing tar files, stay.
 
 **Limits.** Where a release loads legacy files on the CPU, whatever `map_location` does not place
 stays there. If placing fails, as for a quantized tensor or a missing device, the file is read again
-as it is unpatched, with a warning. A read-only file cannot be mapped shared; it is mapped privately,
-with a warning. torch before 2.4 has no way to admit a name, and torch before 2.5 still words every
-`RuntimeError` as a refusal. A release too old to have `torch_npu.npu._format`, such as 2.5.1, needs
-`weights_only=True` to open a file from 2.7.1 or 2.8.0.
+as it is unpatched, with a warning. A read-only file cannot be mapped shared; it is mapped
+privately, with a warning. torch before 2.4 has no way to admit a name, and torch before 2.5 still
+words every `RuntimeError` as a refusal. A release too old to have `torch_npu.npu._format`, such as
+2.5.1, needs `weights_only=True` to open a file from 2.7.1 or 2.8.0.
 """
 
 from __future__ import annotations

@@ -45,7 +45,8 @@ def load(original: Function, f: Any, *args: Any, **kwargs: Any) -> Any:
         if hidden is handled or not isinstance(hidden, RuntimeError) or torch.__version__ < "2.5":
             raise
         record_use("load")
-        revealed = _also_unpickling_error(type(hidden))(*hidden.args)
+        kind: Any = type(hidden)
+        revealed = _also_unpickling_error(kind)(*hidden.args)
         revealed.__traceback__, revealed.__cause__ = hidden.__traceback__, hidden.__cause__
         del hidden
     finally:
