@@ -6,7 +6,9 @@ environment of its own that points at it.
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 HOME = Path(os.environ.get("NPU_COMPAT_ENVS") or ROOT / ".envs").resolve()
 PYTORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
-RUNTIME = ["wrapt", "packaging", "importlib-metadata"]
+RUNTIME = ["packaging"]
 TESTING = ["pytest", "pytest-xdist", "hypothesis"]
 UV = "uv==0.13.15"
 # The one version that every torch_npu release has a wheel for.
@@ -33,78 +35,92 @@ def run(*command: object, **variables: str) -> None:
     subprocess.run([str(part) for part in command], check=True, cwd=ROOT, env=environment)
 
 
-def install(python: Path, *arguments: object) -> None:
-    run(python, "-m", "pip", "install", "--quiet", "--no-compile", *arguments)
-
-
-def build_once(name: str, build: Callable[[Path], None]) -> Path:
-    """Return the Python of the named environment, built anew unless an earlier build finished."""
-    folder = HOME / name
-    if not (folder / "complete").exists():
+def build_once(name: str, recipe: list[str], build: Callable[[Path], None]) -> Path:
+    """Return the Python of the named environment, built anew unless this recipe built it."""
+    folder, text = HOME / name, "\n".join(recipe)
+    marker = folder / "complete"
+    if not marker.exists() or marker.read_text() != text:
         print(f"Building {folder}", flush=True)
         shutil.rmtree(folder, ignore_errors=True)
         build(folder)
-        (folder / "complete").touch()
+        marker.write_text(text)
     return folder / "bin/python"
 
 
-def find_python(version: str) -> Path:
-    """This one, another that is installed, or else one that uv fetches."""
+def uv(*arguments: object) -> None:
+    def build(folder: Path) -> None:
+        run(sys.executable, "-m", "venv", folder)
+        run(folder / "bin/python", "-m", "pip", "install", "--quiet", UV)
+
+    # uv reads none of pip's settings.
+    wheels = {"UV_FIND_LINKS": it for it in [os.environ.get("PIP_FIND_LINKS")] if it}
+    run(build_once("uv", [UV], build).with_name("uv"), "--quiet", *arguments, **wheels)
+
+
+def install(python: Path, *arguments: object) -> None:
+    uv("pip", "install", "--python", python, *arguments)
+
+
+def find_python(version: str) -> object:
+    """This one, one of pyenv's, or else the version, for uv to find or fetch."""
     if version == THIS_PYTHON:
-        return Path(sys.executable)
-    from_pyenv = Path.home().glob(f".pyenv/versions/{version}.*/bin/python")
-    for python in filter(None, [*from_pyenv, shutil.which(f"python{version}")]):
-        if not subprocess.run([python, "-V"], capture_output=True).returncode:
-            return Path(python)
-    uv = plain("uv", UV, version=THIS_PYTHON), "-m", "uv", "venv", "--python", version
-    return build_once(f"python-{version}", lambda folder: run(*uv, folder))
+        return sys.executable
+    return next(Path.home().glob(f".pyenv/versions/{version}.*/bin/python"), version)
 
 
 def plain(name: str, *requirements: str, version: str = PYTHON) -> Path:
     """An environment without torch."""
 
     def build(folder: Path) -> None:
-        run(find_python(version), "-m", "venv", folder)
+        uv("venv", "--python", find_python(version), folder)
         install(folder / "bin/python", *requirements)
 
-    return build_once(name, build)
+    return build_once(name, [version, *requirements], build)
 
 
 def line_of(release: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in release.split("rc")[0].split(".")[:3])
+    return tuple(map(int, re.findall(r"\d+", release)[:3]))
 
 
 def torch_for(release: str) -> str:
     """The build of torch for a release. Recent ones abort on import beside a CUDA build."""
     line = ".".join(map(str, line_of(release)))
-    any_build = line_of(release) < (2, 9) or release in ("2.11.0", "2.11.0.post2")
+    any_build = line_of(release) < (2, 9) or release in ("2.11.0rc1", "2.11.0", "2.11.0.post2")
     return TORCH_FOR_LINE.get(line, line) + ("" if any_build else "+cpu")
 
 
-def build_torch(folder: Path, torch: str) -> None:
+def install_torch(folder: Path, torch: str) -> None:
     """Take torch from the configured index, else from conda-forge, else from PyTorch's index."""
-    python, version = folder / "bin/python", torch.split("+")[0]
 
     def from_index(*options: str) -> None:
-        run(find_python(PYTHON), "-m", "venv", folder)
-        install(python, f"torch=={torch}", *options)
+        uv("venv", "--python", find_python(PYTHON), folder)
+        install(folder / "bin/python", f"torch=={torch}", *options)
 
     def from_conda_forge() -> None:
-        packages = [f"python={PYTHON}", f"pytorch={version}=cpu*", "pip"]
+        packages = [f"python={PYTHON}", f"pytorch={torch.split('+')[0]}=cpu*"]
         run("micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", *packages)
 
     for source in (from_index, from_conda_forge):
         try:
-            source()
-            break
+            return source()
         except (subprocess.CalledProcessError, FileNotFoundError):
             print(f"No torch {torch} there; trying the next source", flush=True)
             shutil.rmtree(folder, ignore_errors=True)
-    else:
-        from_index("--index-url", PYTORCH_CPU_INDEX)
-    # torch_npu imports these without declaring them all.
-    numpy = "numpy<2" if line_of(version) < (2, 4) else "numpy"
-    install(python, numpy, "pyyaml", "setuptools<80", *RUNTIME, *TESTING)
+    return from_index("--index-url", PYTORCH_CPU_INDEX)
+
+
+def with_torch(release: str) -> Path:
+    """The environment that the releases of a line share. It has no torch_npu."""
+    torch = torch_for(release)
+    # torch_npu imports the first three without declaring them all.
+    numpy = "numpy<2" if line_of(release) < (2, 4) else "numpy"
+    requirements = [numpy, "pyyaml", "setuptools<80", "pip", *RUNTIME, *TESTING]
+
+    def build(folder: Path) -> None:
+        install_torch(folder, torch)
+        install(folder / "bin/python", *requirements)
+
+    return build_once(f"torch-{torch}", [PYTHON, *requirements], build)
 
 
 def site_packages(python: Path) -> Path:
@@ -112,31 +128,32 @@ def site_packages(python: Path) -> Path:
 
 
 def with_torch_npu(release: str) -> Path:
-    torch = torch_for(release)
-    base = build_once(f"torch-{torch}", lambda folder: build_torch(folder, torch))
+    base = with_torch(release)
 
     def build(folder: Path) -> None:
         python = folder / "bin/python"
-        run(base, "-m", "venv", "--without-pip", folder)
+        uv("venv", "--python", base, folder)
         (site_packages(python) / "torch.pth").write_text(f"{site_packages(base)}\n")
         # Most wheels ask for a "+cpu" build of torch by name.
         install(python, "--no-deps", f"torch_npu=={release}")
 
-    return build_once(f"torch_npu-{release}", build)
+    return build_once(f"torch_npu-{release}", [PYTHON, torch_for(release)], build)
+
+
+@functools.cache
+def wheel() -> Path:
+    """This checkout's wheel, built once in a run, so that what is tested is what users get."""
+    shutil.rmtree(HOME / "dist", ignore_errors=True)
+    uv("build", "--wheel", "--python", sys.executable, "--out-dir", HOME / "dist", ROOT)
+    return next((HOME / "dist").glob("*.whl"))
 
 
 def install_project(python: Path) -> None:
-    """Build this checkout's wheel and install it, so that what runs is what users get."""
-    install(python, "--no-deps", "--force-reinstall", ROOT)
+    install(python, "--no-deps", "--reinstall", wheel())
 
 
 def existing() -> set[str]:
     return {marker.parent.name for marker in HOME.glob("*/complete")}
-
-
-def shared_by(release: str | None) -> set[str]:
-    """The environments that the release shares with others."""
-    return {f"torch-{torch_for(release)}"} if release else set()
 
 
 def remove_all_but(names: set[str]) -> None:

@@ -48,6 +48,7 @@ plain copy as it does unpatched.
 
 from __future__ import annotations
 
+from npu_compat._torch.machine import has_ipc
 from npu_compat.plugin import Patch, Wrap
 
 from . import _ipc, _loopback, _marks, _reducers, _reproducers
@@ -63,7 +64,7 @@ def _edits() -> list[Wrap]:
         Wrap("torch:Tensor.is_shared", _marks.is_shared),
         Wrap("torch:nn.Module.share_memory", _marks.share_module),
     ]
-    if _ipc.is_in_release():
+    if has_ipc():
         target = "torch_npu.multiprocessing.reductions:rebuild_npu_tensor"
         edits.append(Wrap(target, _loopback.rebuild, keep_identity=True))
     return edits

@@ -8,6 +8,7 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from npu_compat._core import environ
+from npu_compat._torch.machine import has_ipc
 from npu_compat._torch.modules import is_from_torch_npu, stock, torch
 from npu_compat.plugin import Function, record_use, warn
 
@@ -63,14 +64,14 @@ class _Sender:
         if self._mode == "ipc" or _marks.is_marked(tensor):
             raise refusal
         _warn_once("copy", f"sending a copy, so writes will not be shared: {refusal.args[0]}.")
-        if _ipc.is_in_release() and not _by_value.follows_device(tensor):
+        if has_ipc() and not _by_value.follows_device(tensor):
             _warn_once("device", f"a copy in {tensor.dtype} stays on the sender's device index.")
 
     def _copy(self, registered: Function, tensor: Any) -> Any:
         index = tensor.get_device()
         if index not in self._devices:
             self._devices[index] = f"npu:{index}"
-            if _ipc.is_in_release():
+            if has_ipc():
                 probe = registered(torch.empty(0, dtype=torch.uint8, device=tensor.device))
                 if _loopback.is_message(probe[1]):
                     self._devices[index] = _by_value.device_of(probe, index)

@@ -1,0 +1,65 @@
+"""The names that a checkpoint may use without being trusted."""
+
+from __future__ import annotations
+
+import codecs
+import collections
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+NPU_REBUILD = "torch_npu.utils.storage._rebuild_npu_tensor"
+NPU_FORMAT = "torch_npu.npu._format.Format"
+#: Each is given a storage, an offset, sizes and strides first.
+DENSE = {f"torch._utils._rebuild_tensor{it}" for it in ("", "_v2", "_v3")} | {NPU_REBUILD}
+#: They look at the values of the tensors that they are given.
+READING = {f"torch._utils._rebuild_{it}" for it in ("qtensor", "sparse_tensor", "nested_tensor")}
+OTHER_TENSORS = {
+    "torch._utils._rebuild_parameter",
+    "torch._utils._rebuild_parameter_with_state",
+    "torch._utils._rebuild_meta_tensor_no_storage",
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor",
+    "torch._tensor._rebuild_from_type_v2",
+    "torch.serialization._get_layout",
+    "torch.nn.parameter.Parameter",
+    "torch.Tensor",
+    "torch.device",
+}
+
+
+def _encode(text: str, encoding: str) -> bytes:
+    """How protocol 2 spells bytes. Another codec's name would import a module."""
+    return codecs.encode(text, {"latin1": "latin1"}[encoding])
+
+
+VALUES: dict[str, Callable[..., Any]] = {
+    "collections.OrderedDict": collections.OrderedDict,
+    "collections.Counter": collections.Counter,
+    "builtins.set": set,
+    "builtins.complex": complex,
+    "builtins.bytearray": bytearray,
+    "builtins.bytes": bytes,
+    "_codecs.encode": _encode,
+    "torch.Size": torch.Size,
+    NPU_FORMAT: int,
+}
+
+
+def full_name(module: str, name: str) -> str:
+    return f"{'builtins' if module == '__builtin__' else module}.{name}"
+
+
+def constant(name: str) -> Any:
+    """A dtype or a quantization scheme, or None. A storage's class counts as its dtype."""
+    module, _, short = name.rpartition(".")
+    if name == "torch.storage.UntypedStorage":
+        return torch.uint8
+    if module in ("torch", "torch.cuda", "torch.npu", "torch_npu.npu"):
+        value = torch.storage._storage_type_to_dtype_map().get(short, vars(torch).get(short))
+        return value if isinstance(value, (torch.dtype, torch.qscheme)) else None
+    return None
+
+
+def is_known(name: str) -> bool:
+    return name in {*DENSE, *READING, *OTHER_TENSORS, *VALUES} or constant(name) is not None

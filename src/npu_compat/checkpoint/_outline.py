@@ -1,0 +1,104 @@
+"""Reads what a file holds without building any of it: every name stands for an inert object."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from .._core.errors import NpuCompatError
+from . import _names
+from ._archive import Archive, Record
+
+
+@dataclasses.dataclass(eq=False)
+class SavedTensor:
+    record: Record
+    #: torch_npu's description of the storage, if it recorded one.
+    metadata: dict[str, bool]
+    needs_torch_npu: bool
+    name: str = ""
+
+
+@dataclasses.dataclass
+class Outline:
+    tensors: list[SavedTensor]
+    #: Every function and class that the file names.
+    names: set[str]
+    names_an_npu: bool = False
+
+
+class _Inert:
+    """An object of any class. It keeps its parts, so that the tensors among them can be named."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> _Inert:
+        self = super().__new__(cls)
+        vars(self).update(parts=[*args, kwargs])
+        return self
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self)["parts"].append(state)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.__setstate__({key: value})
+
+    append = extend = __setstate__
+
+
+class _Function:
+    """A known name, which a file may call and do nothing else with."""
+
+    __slots__ = ("_name", "_outline")
+
+    def __init__(self, name: str, outline: Outline) -> None:
+        self._name, self._outline = name, outline
+
+    def __setstate__(self, state: Any) -> None:
+        raise NpuCompatError(f"it tries to change {self._name}")
+
+    def __call__(self, *args: Any) -> Any:
+        if self._name in _names.VALUES:
+            return _names.VALUES[self._name](*args)
+        if self._name.endswith("_rebuild_from_type_v2"):
+            return _Inert(args[0](*args[2]), args[3])
+        if self._name == "torch.device" and str(args[0]).startswith("npu"):
+            self._outline.names_an_npu = True
+        if self._name not in _names.DENSE:
+            return _Inert(*args)
+        metadata = args[-1] if len(args) > 6 and isinstance(args[-1], dict) else {}
+        tensor = SavedTensor(args[0], metadata, self._name == _names.NPU_REBUILD)
+        self._outline.tensors.append(tensor)
+        return tensor
+
+
+def read(archive: Archive, trust: bool) -> Outline:
+    outline = Outline([], set())
+
+    def find_class(module: str, short_name: str) -> Any:
+        outline.names.add(name := _names.full_name(module, short_name))
+        if _names.is_known(name):
+            return _names.constant(name) or _Function(name, outline)
+        if not trust:
+            raise NpuCompatError(
+                f"it names {name}, and loading that could run any code. "
+                "If you trust the file, say so with --trust, or trust=True"
+            )
+        return type(short_name, (_Inert,), {})
+
+    for name, tensor in _named(archive.unpickle(find_class, lambda record: record), (), set()):
+        tensor.name = name
+    return outline
+
+
+def _named(obj: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, SavedTensor]]:
+    if id(obj) in seen or not isinstance(obj, (SavedTensor, _Inert, dict, list, tuple, set)):
+        return
+    seen.add(id(obj))
+    if isinstance(obj, SavedTensor):
+        yield ".".join(path) or "the tensor", obj
+    elif isinstance(obj, _Inert):
+        for part in vars(obj)["parts"]:
+            yield from _named(part, path, seen)
+    else:
+        for key, value in obj.items() if isinstance(obj, dict) else enumerate(obj):
+            yield from _named(value, (*path, str(key)), seen)
