@@ -11,7 +11,7 @@ import os
 import statistics
 import struct
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,9 +24,11 @@ MIB = 1 << 20
 class Way(NamedTuple):
     patches: str
     run: Callable[[], object]
+    #: Called after each run, and not timed.
+    tidy: Callable[[], object] = tuple
 
 
-def forked(function: Callable[[], Any]) -> Any:
+def forked(function: Callable[[], Any], must_work: bool = False) -> Any:
     """What the function returns in a process of its own, or a line that says how it failed."""
 
     def quietly() -> str:
@@ -34,6 +36,8 @@ def forked(function: Callable[[], Any]) -> Any:
             return "=" + json.dumps(function())
 
     answer = isolate.outcome(quietly, seconds=3600)
+    if must_work and not answer.startswith("="):
+        raise SystemExit(answer)
     return json.loads(answer[1:]) if answer.startswith("=") else answer
 
 
@@ -47,27 +51,28 @@ def _seconds_a_call(way: Way) -> float:
     use(way.patches)
     gc.collect()
     for least in 0, 0.02:
-        start, calls = time.perf_counter(), 0
-        while not calls or time.perf_counter() - start < least:
+        spent, calls = 0.0, 0
+        while not calls or spent < least:
+            start = time.perf_counter()
             way.run()
-            calls += 1
-        spent = time.perf_counter() - start
+            spent, calls = spent + time.perf_counter() - start, calls + 1
+            way.tidy()
         if spent > 0.1:
             break
     return spent / calls
 
 
-def race(ways: dict[str, Way], seconds: float) -> dict[str, list[float]]:
+def race(ways: Sequence[Way], seconds: float) -> list[list[float]]:
     """Each way's seconds a call, in every round. The order alternates, and one round warms up."""
-    times: dict[str, list[float]] = {name: [] for name in ways}
-    order, end = list(ways), time.monotonic() + seconds
+    times: list[list[float]] = [[] for _ in ways]
+    order, end = list(zip(ways, times)), time.monotonic() + seconds
     gc.collect()
     gc.freeze()
-    while len(times[order[0]]) < 6 or time.monotonic() < end:
-        for name in order:
-            times[name].append(_seconds_a_call(ways[name]))
+    while len(times[0]) < (6 if seconds else 2) or time.monotonic() < end:
+        for way, samples in order:
+            samples.append(_seconds_a_call(way))
         order.reverse()
-    return {name: samples[1:] for name, samples in times.items()}
+    return [samples[1:] for samples in times]
 
 
 def ratio(times: list[float], baseline: list[float]) -> float:

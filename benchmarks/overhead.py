@@ -10,6 +10,7 @@ import pickle
 import statistics
 import subprocess
 import sys
+from pathlib import Path
 
 import torch
 from measure import Way, forked, print_header, print_row, race, ratio
@@ -23,16 +24,42 @@ print(time.perf_counter() - start)
 """
 IMPORT = """
 import time, _npu_compat_hook as hook
-activate, spent = hook._activate, []
-def timed():
+spent = {"all": 0, "theirs": 0}
+def timed(key, function, *args):
     start = time.perf_counter()
-    activate()
-    spent.append(time.perf_counter() - start)
-hook._activate = timed
+    function(*args)
+    spent[key] += time.perf_counter() - start
+def activate(name, execute, inner=hook._activate):
+    import npu_compat.simulator as simulator  # Its kernels load only where there is no NPU.
+    install = simulator.install_operators
+    simulator.install_operators = lambda: timed("theirs", install)
+    inner(name, lambda: timed("theirs", execute))
+hook._activate = hook._listeners["torch_npu"] = lambda *args: timed("all", activate, *args)
 start = time.perf_counter()
 import torch, torch_npu
-print(sum(spent), time.perf_counter() - start - sum(spent))
+ours = spent["all"] - spent["theirs"]
+print(ours, time.perf_counter() - start - ours)
+import npu_compat
+assert len(npu_compat.status()) >= 30
 """
+DECLARATION = """
+from npu_compat import Patch, Wrap
+def passing(original, *args, **kwargs):
+    return original(*args, **kwargs)
+PATCH = Patch("extra.{0}", "is slow", lambda: [Wrap("torch.nn.functional:{0}", passing)])
+"""
+EXTRA = "relu elu selu celu glu silu mish softmax softmin dropout"
+
+
+def declare_more_patches(folder: Path) -> None:
+    """A package with ten, each in a module of its own, makes thirty in all."""
+    info, entries = folder / "extra-1.dist-info", ["[npu_compat.patches]"]
+    info.mkdir(parents=True)
+    for name in EXTRA.split():
+        (folder / f"extra_{name}.py").write_text(DECLARATION.format(name))
+        entries.append(f"extra.{name} = extra_{name}:PATCH")
+    (info / "METADATA").write_text("Name: extra\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("\n".join(entries))
 
 
 def medians(runs: int, *arguments: str, **variables: str) -> list[float]:
@@ -42,11 +69,12 @@ def medians(runs: int, *arguments: str, **variables: str) -> list[float]:
     return [statistics.median(map(float, it)) for it in zip(*map(bytes.split, lines))]
 
 
-def start_up() -> None:
+def start_up(is_quick: bool) -> None:
     home = os.path.dirname(sys.modules["_npu_compat_hook"].__file__)
-    (hook,) = medians(51, "-S", "-c", START_UP, PYTHONPATH=home)
-    ours, theirs = medians(7, "-c", IMPORT)
-    print_header("start-up", "added")
+    (hook,) = medians(1 if is_quick else 51, "-S", "-c", START_UP, PYTHONPATH=home)
+    declare_more_patches(folder := Path("extra").absolute())
+    ours, theirs = medians(1 if is_quick else 7, "-c", IMPORT, PYTHONPATH=str(folder))
+    print_header("start-up, with thirty patches", "added")
     print_row("a process that never imports torch", f"{hook * 1e3:.2f} ms")
     print_row("import torch with torch_npu", f"{ours * 1e3:.0f} ms, {ours / theirs:.2%}")
 
@@ -63,16 +91,14 @@ def cpu_ratios(count: int, size: int, started: bool, seconds: float) -> list[flo
         lambda: torch.save(tensors, io.BytesIO()),
         lambda: torch.load(io.BytesIO(data), weights_only=True),
     )
-    ways = ({"off": Way("", it), "on": Way("default", it)} for it in operations)
-    races = [race(pair, seconds) for pair in ways]
-    return [ratio(times["on"], times["off"]) for times in races]
+    races = [race([Way("default", it), Way("", it)], seconds) for it in operations]
+    return [ratio(*times) for times in races]
 
 
-def main(seconds: float) -> None:
-    start_up()
+def on_the_cpu(seconds: float) -> None:
     print_header("CPU tensors", "device", "deepcopy", "pickle", "save", "load")
-    for count, size in (1, 1 << 10), (100, 1 << 10), (16, 1 << 20):
+    for count in 1, 100:
         for started in False, True:
-            ratios = forked(functools.partial(cpu_ratios, count, size, started, seconds))
-            cells = [ratios] if isinstance(ratios, str) else [f"{it:.2f}" for it in ratios]
-            print_row(f"{count} x {size >> 10} KiB", "started" if started else "idle", *cells)
+            ratios = forked(functools.partial(cpu_ratios, count, 1024, started, seconds), True)
+            cells = [f"{it:.2f}" for it in ratios]
+            print_row(f"{count} x 1 KiB", "started" if started else "idle", *cells)

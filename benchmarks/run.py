@@ -1,31 +1,47 @@
 """Measure npu-compat, on a real NPU or under `npu-compat simulate`. It prints Markdown tables."""
 
 import argparse
+import os
+import tempfile
 import warnings
 
+import checkpoints
 import overhead
 import torch
 import torch_npu
+import training
 import transfers
 
 from npu_compat import simulator
 
+PATHS = list(dict.fromkeys(case[0].__name__ for case in transfers.CASES))
+
 
 def main() -> None:
-    parts = [*(path.__name__ for path in transfers.PATHS), "overhead"]
-    totals = list(transfers.LOADS)
+    parts = [*PATHS, "cpu", "start_up", "training", "checkpoints"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--sizes", nargs="+", choices=totals, default=totals)
     parser.add_argument("--seconds", type=float, default=3, help="the least time for a comparison")
+    parser.add_argument("--quick", action="store_true", help="only show that it runs")
     arguments = parser.parse_args()
+    only, is_quick = arguments.only, arguments.quick
+    seconds = 0 if is_quick else arguments.seconds
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     device = "simulated NPU: times are host overhead only" if simulator.is_running() else "real NPU"
     print(f"torch_npu {torch_npu.__version__}, torch {torch.__version__}, {device}")
-    transfers.main(arguments.only, arguments.sizes, arguments.seconds)
-    if "overhead" in arguments.only:
-        overhead.main(arguments.seconds)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        if set(only) & set(PATHS):
+            transfers.main(only, is_quick, seconds)
+        if "cpu" in only:
+            overhead.on_the_cpu(seconds)
+        if "start_up" in only:
+            overhead.start_up(is_quick)
+        if "training" in only:
+            training.main(is_quick, seconds)
+        if "checkpoints" in only:
+            checkpoints.main(is_quick)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Sharing, deep copies and pinned saves: patched, unpatched and by hand."""
+"""Sharing, deep copies and pinned saves of NPU tensors, against the same without npu-compat."""
 
 from __future__ import annotations
 
@@ -15,131 +15,95 @@ from measure import MIB, Way, forked, peak_host_memory, print_header, print_row,
 
 from npu_compat import simulator
 
-#: How many tensors, and the bytes of each.
-LOADS = {
-    "1 MiB": [(1, MIB), (256, 4096)],
-    "256 MiB": [(2, 128 * MIB), (64, 4 * MIB), (4096, 64 << 10)],
-    "2.5 GiB": [(5, 512 * MIB), (640, 4 * MIB)],
-}
-COUNTERS = ("d2h_pinned_bytes", "d2h_pageable_bytes", "h2d_bytes", "d2d_bytes", "syncs")
-
-Tensors = list[torch.Tensor]
+State = dict[str, torch.Tensor]
+#: The way without npu-compat, and the way with it.
+Ways = tuple[Way, Way]
 
 
-def by_value(tensors: Tensors) -> dict[str, Way]:
-    os.environ["NPU_COMPAT_SHARE"] = "copy"
-
-    def ours() -> None:
-        for tensor in tensors:
-            ForkingPickler.loads(ForkingPickler.dumps(tensor))
-
-    def by_hand() -> None:
-        for tensor in tensors:
-            pickle.loads(pickle.dumps(tensor.cpu())).npu()
-
-    return {"by hand": Way("", by_hand), "patched": Way("default", ours)}
+def _unpatched_and_patched(run: Callable[[], object]) -> Ways:
+    return Way("", run), Way("default", run)
 
 
-def small_view(tensors: Tensors) -> dict[str, Way]:
-    """4 KiB of each tensor, against sending all of it."""
-    views = [tensor[:2048] for tensor in tensors]
-    return {"its storage": by_value(tensors)["by hand"], "patched": by_value(views)["patched"]}
-
-
-def ipc(tensors: Tensors) -> dict[str, Way]:
+def ipc(state: State) -> Ways:
     """The sending side: unpatched, a process cannot load what it has sent."""
     os.environ["NPU_COMPAT_SHARE"] = "ipc"
-    send = functools.partial(ForkingPickler.dumps, tensors)
-    return {"unpatched": Way("", send), "patched": Way("default", send)}
+    return _unpatched_and_patched(functools.partial(ForkingPickler.dumps, state))
 
 
-def deepcopy(tensors: Tensors) -> dict[str, Way]:
-    def copies(how: Callable[[Tensors], object]) -> None:
-        how(tensors)
-        torch.npu.current_stream().synchronize()
+def by_value(state: State) -> Ways:
+    """There and back. Small tensors go in one message, and large ones in one each."""
+    os.environ["NPU_COMPAT_SHARE"] = "copy"
+    is_small = sum(it.nbytes for it in state.values()) < 64 * MIB
+    messages = [state] if is_small else [{name: it} for name, it in state.items()]
 
-    deep = functools.partial(copies, copy.deepcopy)
-    clones = functools.partial(copies, lambda them: [it.clone() for it in them])
-    return {"unpatched": Way("", deep), "patched": Way("default", deep), "by hand": Way("", clones)}
+    def by_hand() -> None:
+        for message in messages:
+            arrived = pickle.loads(pickle.dumps({name: it.cpu() for name, it in message.items()}))
+            arrived = {name: it.npu() for name, it in arrived.items()}
+
+    def patched() -> None:
+        for message in messages:
+            ForkingPickler.loads(ForkingPickler.dumps(message))
+
+    return Way("", by_hand), Way("default", patched)
 
 
-def pinned(tensors: Tensors) -> dict[str, Way]:
+def deepcopy(state: State) -> Ways:
+    return _unpatched_and_patched(lambda: (copy.deepcopy(state), torch.npu.synchronize()))
+
+
+def pinned(state: State) -> Ways:
     from torch.utils.serialization import config
 
     config.save.use_pinned_memory_for_d2h = True
-    save = functools.partial(torch.save, tensors, os.devnull)
 
-    def by_hand() -> None:
-        staged = [
-            torch.empty(it.shape, dtype=it.dtype, pin_memory=True).copy_(it) for it in tensors
-        ]
-        torch.save(staged, os.devnull)
+    def save() -> None:
+        torch.save(state, "state.pt")
 
-    return {
-        "unpatched": Way("", save),
-        "patched": Way("default", save),
-        "by hand": Way("", by_hand),
-    }
+    return tuple(
+        it._replace(tidy=lambda: os.remove("state.pt")) for it in _unpatched_and_patched(save)
+    )
 
 
-PATHS = (by_value, small_view, ipc, deepcopy, pinned)
-Path = Callable[[Tensors], dict[str, Way]]
+#: A path, how many tensors, and the bytes of each.
+CASES = [(it, 2000, 4096) for it in (ipc, by_value, deepcopy, pinned)]
+CASES += [(it, 640, 4 * MIB) for it in (by_value, deepcopy, pinned)] + [(pinned, 5, 512 * MIB)]
+Path = Callable[[State], Ways]
 
 
-def prepare(path: Path, count: int, size: int) -> dict[str, Way]:
+def prepare(path: Path, count: int, size: int) -> Ways:
     source = torch.ones(size // 2, dtype=torch.float16)
-    return path([source.npu() for _ in range(count)])
+    return path({f"experts.{index}.weight": source.npu() for index in range(count)})
 
 
-def counters() -> dict[str, int]:
-    return {name: simulator.counter(name) for name in COUNTERS if simulator.is_running()}
+def counters() -> list[int]:
+    return [simulator.counter(it) if simulator.is_running() else 0 for it in ("syncs", "copies")]
 
 
-def costs(path: Path, count: int, size: int, name: str) -> dict[str, float]:
-    """Of one call, in a process that has made none."""
-    way, result = prepare(path, count, size)[name], {}
+def costs(path: Path, count: int, size: int, index: int) -> list[int]:
+    """The waits, copies and peak host MiB of one call, in a process that has made none."""
+    way, peak = prepare(path, count, size)[index], {}
     use(way.patches)
     before = counters()
-    with peak_host_memory(result):
+    with peak_host_memory(peak):
         way.run()
-    return {**result, **{key: value - before[key] for key, value in counters().items()}}
+    way.tidy()
+    return [*(now - then for now, then in zip(counters(), before)), round(peak["host"] / MIB)]
 
 
 def report(path: Path, count: int, size: int, seconds: float) -> None:
-    label = (
-        path.__name__,
-        f"{count} x {size / MIB:g} MiB" if size >= MIB else f"{count} x {size >> 10} KiB",
-    )
-    names = forked(lambda: list(prepare(path, 1, 4096)))
-    if isinstance(names, str):
-        return print_row(*label, names)
-    cost = {name: forked(functools.partial(costs, path, count, size, name)) for name in names}
-    working = [name for name in names if not isinstance(cost[name], str)]
-
-    def timed() -> dict[str, list[float]]:
-        ways = prepare(path, count, size)
-        return race({name: ways[name] for name in working}, seconds)
-
-    times = forked(timed)
-    for name in names:
-        if name not in working or isinstance(times, str):
-            print_row(*label, name, times if name in working else cost[name])
-            continue
-        median, it = statistics.median(times[name]), cost[name]
-        moved = [f"{it[key] / MIB:.0f}" if key in it else "-" for key in COUNTERS[:-1]]
-        speed = f"{median * 1e3:.2f}", f"{median / count * 1e6:.0f}"
-        relative = f"{ratio(times[name], times[working[0]]):.3g}"
-        print_row(
-            *label, name, relative, *speed, f"{it['host'] / MIB:.0f}", *moved, it.get("syncs", "-")
-        )
+    amount = f"{size // MIB} MiB" if size >= MIB else f"{size >> 10} KiB"
+    label = path.__name__, f"{count} x {amount}"
+    both = [forked(functools.partial(costs, path, count, size, it)) for it in (0, 1)]
+    if failures := [it for it in both if isinstance(it, str)]:
+        return print_row(*label, *failures)  # Some releases cannot do it unpatched.
+    theirs, ours = forked(lambda: race(prepare(path, count, size), seconds), must_work=True)
+    speed = f"{ratio(ours, theirs):.2f}", f"{statistics.median(ours) * 1e3:.0f}"
+    print_row(*label, *speed, *(f"{old} -> {new}" for old, new in zip(*both)))
 
 
-def main(paths: list[str], totals: list[str], seconds: float) -> None:
-    print_header(
-        *("path", "tensors", "way", "time ratio", "ms", "µs a tensor", "peak host MiB"),
-        *("to pinned MiB", "to pageable MiB", "to device MiB", "on device MiB", "syncs"),
-    )
-    for path in (it for it in PATHS if it.__name__ in paths):
-        for count, size in (load for total in totals for load in LOADS[total]):
-            if path is not small_view or count <= 5:
-                report(path, count, size, seconds)
+def main(paths: list[str], is_quick: bool, seconds: float) -> None:
+    print_header("path", "tensors", "time ratio", "ms", "waits", "copies", "peak host MiB")
+    for path, count, size in CASES:
+        if path.__name__ in paths:
+            report(path, *((2, 4096) if is_quick else (count, size)), seconds)

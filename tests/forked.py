@@ -1,7 +1,8 @@
 """Runs each test in a fork of a process that has imported torch_npu but not started the device.
 
 So tests may change any global, and a crash or a hang fails one test. A test starts with no patch
-on. If it is marked `patch(name)`, it runs with that patch alone, and again with every patch.
+on. If it is marked `patch(name)`, it runs with that patch alone, forced on, and again with
+every patch that the release needs.
 """
 
 import os
@@ -41,7 +42,8 @@ def patches(request):
 def pytest_pyfunc_call(pyfuncitem):
     def run():
         try:
-            npu_compat.apply(pyfuncitem.funcargs["patches"])
+            patches = pyfuncitem.funcargs["patches"]
+            npu_compat.apply(patches, force=patches != "all")
             names = pyfuncitem._fixtureinfo.argnames
             pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in names})
         except BaseException:

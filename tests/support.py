@@ -17,8 +17,11 @@ import torch_npu
 
 import npu_compat
 from npu_compat import simulator
+from npu_compat._torch import samples
+from npu_compat._torch.storages import format_of as format_of
 
-NZ = 29
+NZ = samples.FRACTAL_NZ
+packed, fractal, saved = samples.packed, samples.fractal, samples.saved
 HAS_IPC = hasattr(torch_npu._C, "_share_npu_")
 #: 2.7.1 and 2.8.0, which save a host copy of each tensor.
 SAVES_COPIES = torch.Tensor.__reduce_ex__.__module__.startswith("torch_npu")
@@ -31,26 +34,12 @@ def needs_torch(version):
 
 
 class Tagged(torch.Tensor):
-    pass
-
-
-def packed(size=1024, device="npu"):
-    return (torch.arange(size) % 61).to(torch.uint8).to(device)
+    def new_empty(self, *args, **kwargs):  # deepcopy needs it.
+        return super().new_empty(*args, **kwargs).as_subclass(Tagged)
 
 
 def matrix(rows=33, columns=40):
-    return (torch.arange(rows * columns) % 2039).reshape(rows, columns).half()
-
-
-def fractal(source, device="npu"):
-    torch.npu.config.allow_internal_format = True
-    tensor = torch_npu.npu_format_cast(source.to(device), NZ)
-    assert format_of(tensor) == NZ
-    return tensor
-
-
-def format_of(tensor):
-    return int(torch_npu.get_npu_format(tensor))
+    return samples.matrix(rows, columns)
 
 
 def raw(tensor):
@@ -69,13 +58,6 @@ def describe(tensor):
 
 def assert_same(actual, expected):
     assert describe(actual) == describe(expected)
-
-
-def saved(obj, **options):
-    file = io.BytesIO()
-    torch.save(obj, file, **options)
-    file.seek(0)
-    return file
 
 
 def saved_legacy(obj):
@@ -108,7 +90,7 @@ def pin_saves(on=True):
 def counting():
     """How far each of the simulator's counters has moved, once the block ends."""
     names = ["d2h_pinned_bytes", "d2h_pageable_bytes", "h2d_bytes", "d2d_bytes"]
-    names += ["pinned_allocated_bytes", "syncs", "device_syncs"]
+    names += ["pinned_allocated_bytes", "syncs", "device_syncs", "copies"]
     torch.npu.synchronize()
     moved, before = collections.Counter(), {name: simulator.counter(name) for name in names}
     yield moved

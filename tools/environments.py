@@ -53,7 +53,8 @@ def uv(*arguments: object) -> None:
         run(folder / "bin/python", "-m", "pip", "install", "--quiet", UV)
 
     # uv reads none of pip's settings.
-    wheels = {"UV_FIND_LINKS": it for it in [os.environ.get("PIP_FIND_LINKS")] if it}
+    links = ",".join(os.environ.get("PIP_FIND_LINKS", "").split())
+    wheels = {"UV_FIND_LINKS": links} if links else {}
     run(build_once("uv", [UV], build).with_name("uv"), "--quiet", *arguments, **wheels)
 
 

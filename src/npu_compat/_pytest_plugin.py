@@ -1,4 +1,4 @@
-"""`pytest --npu-simulate` and the `npu_compat` marker. It does nothing unless one of them is used."""
+"""`pytest --npu-simulate` and the `npu_compat` marker. It is inert unless one is used."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def pytest_addoption(parser: Any) -> None:
 
 @pytest.hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
 def pytest_load_initial_conftests(early_config: Any) -> None:
-    """The loader reads its path as a process starts, so pytest starts again, before any conftest."""
+    """The loader reads its path as a process starts, so start again, before any conftest."""
     if not early_config.known_args_namespace.npu_simulate:
         return
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
 from collections import Counter
@@ -79,6 +80,11 @@ uses: Counter[str] = Counter()
 def record_use(name: str, count: int = 1) -> None:
     """Count a call in which the named patch took its own path, for `Status.uses`."""
     uses[name] += count
+
+
+def setting(name: str) -> str:
+    """A variable without the quotes and line ends that env files leave on it; "" if unset."""
+    return os.environ.get(name, "").strip().strip("\"'").strip()
 
 
 def warn(message: str) -> None:

@@ -1,21 +1,33 @@
 """The Python interface before torch_npu is imported, and where it is not installed."""
 
+import threading
+
 import pytest
-from npu_compat._activate import registry
 
 import npu_compat
-from npu_compat import _installed, _settings
+from npu_compat import Patch
+from npu_compat._core import catalogue, installed, settings
+from npu_compat._core.activation import registry
+from npu_compat._core.requests import Requests
 
-DEFAULT = ["deepcopy", "share", "pinned", "restart", "save", "load", "optimizer"]
-ALL = [*DEFAULT, "pickle", "module"]
+PATCHES = [
+    Patch("first", "is at fault", tuple),
+    Patch(
+        "second", "is at fault", tuple, releases=lambda it: {"2.7.1": True, "2.8.0": False}.get(it)
+    ),
+    Patch("extra", "is at fault", tuple, default=False),
+    Patch("needy", "is at fault", tuple, default=False, requires=["extra"]),
+]
+DEFAULT = ["first", "second"]
+ALL = [*DEFAULT, "extra", "needy"]
 
 
 @pytest.fixture(autouse=True)
-def on_2_7_1(monkeypatch):
-    monkeypatch.setattr(_installed, "release", lambda: "2.7.1")
+def made_up(monkeypatch):
+    monkeypatch.setattr(catalogue, "everything", lambda: {it.name: it for it in PATCHES})
+    monkeypatch.setattr(registry, "_requests", Requests())
+    monkeypatch.setattr(installed, "release", lambda: "2.7.1")
     monkeypatch.setenv("NPU_COMPAT", "off")
-    with registry.restoring():
-        yield
 
 
 def pending(statuses):
@@ -27,9 +39,10 @@ def pending(statuses):
     [
         (None, DEFAULT),
         ("all", ALL),
-        (["share", "deepcopy"], ["deepcopy", "share"]),
-        (" Share , DEEPCOPY,", ["deepcopy", "share"]),
-        (iter(["module"]), ["module"]),
+        (["second", "first"], DEFAULT),
+        (" Second , FIRST,", DEFAULT),
+        (iter(["extra"]), ["extra"]),
+        ("needy", ["extra", "needy"]),
         ([], []),
     ],
 )
@@ -39,40 +52,63 @@ def test_names(names, expected):
 
 def test_an_unknown_name_suggests_the_nearest_and_changes_nothing():
     for call in npu_compat.apply, npu_compat.revert:
-        with pytest.raises(ValueError, match="unknown patch 'shar'; did you mean 'share'"):
-            call(["deepcopy", "shar"])
+        with pytest.raises(ValueError, match="unknown patch 'frist'; did you mean 'first'"):
+            call(["second", "frist"])
     assert pending(npu_compat.status()) == []
 
 
 def test_apply_adds_and_revert_takes_away():
-    npu_compat.apply("share")
-    assert pending(npu_compat.apply("load")) == ["share", "load"]
-    assert pending(npu_compat.revert("share")) == ["load"]
+    npu_compat.apply("first")
+    assert pending(npu_compat.apply("extra")) == ["first", "extra"]
+    assert pending(npu_compat.revert("first")) == ["extra"]
     assert {it.state for it in npu_compat.revert().values()} == {"off"}
 
 
+def test_a_requirement_comes_and_goes_with_its_patch_and_can_hold_it_back():
+    with npu_compat.applied("needy") as inside:
+        assert inside["needy"].requires == ("extra",)
+        assert inside["extra"].state == "pending"
+    assert pending(npu_compat.status()) == []
+    npu_compat.apply("needy")
+    assert npu_compat.revert("extra")["needy"].reason == "It requires extra, which is off."
+
+
 def test_applied_puts_back_the_earlier_state_after_an_error():
-    npu_compat.apply("share")
-    with pytest.raises(KeyError), npu_compat.applied("share,pinned") as inside:
-        assert pending(inside) == ["share", "pinned"]
+    npu_compat.apply("first")
+    with pytest.raises(KeyError), npu_compat.applied("first,extra") as inside:
+        assert pending(inside) == ["first", "extra"]
         raise KeyError
-    assert pending(npu_compat.status()) == ["share"]
+    assert pending(npu_compat.status()) == ["first"]
+
+
+@pytest.mark.parametrize("in_threads", [False, True])
+def test_blocks_may_overlap_without_nesting(in_threads):
+    def call(function, *args):
+        thread = threading.Thread(target=function, args=args)
+        thread.start() or thread.join() if in_threads else function(*args)
+        return pending(npu_compat.status())
+
+    early, late = npu_compat.applied("first,second"), npu_compat.applied("second,extra")
+    assert call(early.__enter__) == DEFAULT
+    assert call(late.__enter__) == [*DEFAULT, "extra"]
+    assert call(early.__exit__, None, None, None) == ["second", "extra"]
+    assert call(late.__exit__, None, None, None) == []
 
 
 @pytest.mark.parametrize(
     ("release", "state", "forced"),
     [
         (None, "unavailable", "unavailable"),
-        ("2.13.0", "not-needed", "pending"),
+        ("2.8.0", "not-needed", "pending"),
         ("3.0.0", "untested", "pending"),
     ],
 )
 def test_states(monkeypatch, release, state, forced):
-    monkeypatch.setattr(_installed, "release", lambda: release)
-    status = npu_compat.apply("restart")["restart"]
-    assert (status.name, status.state, status.revision) == ("restart", state, 1)
+    monkeypatch.setattr(installed, "release", lambda: release)
+    status = npu_compat.apply("second")["second"]
+    assert (status.name, status.state, status.revision, status.uses) == ("second", state, 1, 0)
     assert (release or "not installed") in status.reason
-    assert npu_compat.apply("restart", force=True)["restart"].state == forced
+    assert npu_compat.apply("second", force=True)["second"].state == forced
 
 
 @pytest.mark.parametrize(
@@ -84,27 +120,29 @@ def test_states(monkeypatch, release, state, forced):
         ("off", []),
         ("0", []),
         ("False", []),
-        ('"deepcopy, share"', ["deepcopy", "share"]),
-        ("deepcopy，share", ["deepcopy", "share"]),
-        ("['deepcopy', 'share']", ["deepcopy", "share"]),
-        ("+pickle,-optimizer", [*DEFAULT[:-1], "pickle"]),
-        ("all,-module", ALL[:-1]),
+        ('""', DEFAULT),
+        ('"first, extra"', ["first", "extra"]),
+        ("first，extra", ["first", "extra"]),
+        ("['first', 'extra']", ["first", "extra"]),
+        ("+extra,-second", ["first", "extra"]),
+        ("all,-extra", DEFAULT),
     ],
 )
 def test_the_setting(monkeypatch, setting, expected):
     monkeypatch.setenv("NPU_COMPAT", setting)
     assert pending(npu_compat.status()) == expected
-    assert _settings.automatic().complaints == []
+    assert settings.automatic(registry.patches).complaints == []
 
 
 def test_the_force_setting(monkeypatch):
-    monkeypatch.setattr(_installed, "release", lambda: "3.0.0")
-    monkeypatch.setenv("NPU_COMPAT", "share")
+    monkeypatch.setattr(installed, "release", lambda: "3.0.0")
+    monkeypatch.setenv("NPU_COMPAT", "second")
     monkeypatch.setenv("NPU_COMPAT_FORCE", "maybe")
     assert pending(npu_compat.status()) == []
-    assert _settings.automatic().complaints == ["NPU_COMPAT_FORCE: 'maybe' is neither 1 nor 0."]
+    complaints = settings.automatic(registry.patches).complaints
+    assert complaints == ["NPU_COMPAT_FORCE: 'maybe' is neither 1 nor 0."]
     monkeypatch.setenv("NPU_COMPAT_FORCE", "1")
-    assert pending(npu_compat.status()) == ["share"]
+    assert pending(npu_compat.status()) == ["second"]
 
 
 def test_start_up_loads_one_module_of_ours_and_no_other(machine):
@@ -112,4 +150,4 @@ def test_start_up_loads_one_module_of_ours_and_no_other(machine):
     without_site = machine.python("-S", "-c", f"import site; {code}").stdout.split()
     loaded = set(machine.python("-c", code).stdout.split()) - set(without_site)
     assert "_npu_compat_hook" in loaded
-    assert not loaded & {"npu_compat", "wrapt", "packaging", "typing", "re"}
+    assert not loaded & {"npu_compat", "packaging", "typing", "re"}

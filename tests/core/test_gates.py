@@ -1,16 +1,18 @@
+"""The gates and the docs are those that the declarations and the survey give."""
+
+import generate
 import outcomes
+import overrides
 import pytest
-from npu_compat._releases import KNOWN
 
-from npu_compat._core import catalogue
+from npu_compat._core.releases import KNOWN
 
-PATCHES = list(catalogue.built_in().values())
-
+PATCHES = list(outcomes.PATCHES.values())
 RECORDED = outcomes.read()
 
 
 def needed(release):
-    return {patch.name for patch in PATCHES if patch.affects(release)}
+    return {patch.name for patch in PATCHES if patch.releases(release)}
 
 
 @pytest.mark.parametrize("release", KNOWN)
@@ -20,14 +22,14 @@ def test_the_gates_are_the_recorded_faults(release):
 
 @pytest.mark.parametrize("release", RECORDED)
 def test_each_fault_is_recorded_as_gone_with_todays_patches(release):
-    assert outcomes.is_current(RECORDED[release]), "run tools/survey.py"
+    assert outcomes.stale(RECORDED[release]) == [], "run tools/survey.py"
     patched = [row[mode] for row in RECORDED[release] for mode in ("with", "together")]
     assert not any(map(outcomes.is_failure, patched))
 
 
 def test_the_generated_files_are_up_to_date():
-    for path, text in outcomes.generated(RECORDED).items():
-        assert path.read_text(encoding="utf-8") == text, "run tools/survey.py"
+    for path, text in generate.files().items():
+        assert path.read_text(encoding="utf-8") == text, "run tools/generate.py"
 
 
 @pytest.mark.parametrize(
@@ -45,6 +47,28 @@ def test_an_unknown_build_gets_what_its_neighbours_need(build, like):
     assert needed(build) == set().union(*map(needed, like))
 
 
-@pytest.mark.parametrize("release", ["2.2.0", "2.9.2", "3.0.0", "main"])
+@pytest.mark.parametrize("release", ["2.1.0", "2.1.0.post3", "2.2.0", "2.9.2", "3.0.0", "main"])
 def test_nothing_is_known_of_other_lines(release):
-    assert {patch.affects(release) for patch in PATCHES} == {None}
+    assert {patch.releases(release) for patch in PATCHES} == {None}
+
+
+@pytest.mark.parametrize("release", ["2.11.0rc1", "2.12.0rc1"])
+def test_these_candidates_lack_what_their_releases_have(release):
+    assert "restart" in needed(release) - needed(release.removesuffix("rc1"))
+
+
+def test_every_override_has_a_verdict_and_every_verdict_an_override():
+    listed, verdicts = overrides.read(), overrides.verdicts()
+    assert listed.keys() == RECORDED.keys()
+    used = {it[:2]: overrides.verdict_of(*it[:2], verdicts) for it in overrides.by_override(listed)}
+    assert [name for name, verdict in used.items() if not verdict] == []
+    assert [it for it in verdicts if it not in used.values()] == []
+
+
+def test_a_verdict_names_a_real_patch_or_test():
+    tests = (outcomes.ROOT / "tests/device/test_overrides.py").read_text()
+    for verdict in overrides.verdicts():
+        if verdict.kind == "mended":
+            assert set(verdict.detail.split(", ")) <= outcomes.PATCHES.keys()
+        else:
+            assert verdict.kind == "deliberate" or f"def {verdict.detail}(" in tests

@@ -11,9 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
-from npu_compat._edits import Wrap
-from npu_compat._patch import Patch, Wish
-from npu_compat._registry import Registry, World
+
+from npu_compat import Patch, Wrap
+from npu_compat._core.gates import Request
+from npu_compat._core.registry import Registry
 
 SOURCE = """
 def first(): return []
@@ -31,10 +32,9 @@ class Bench:
         self.module = sys.modules["subject"] = types.ModuleType("subject")
         exec(SOURCE, vars(self.module))
         self.broken, self.is_imported = set(), True
-        patches = [
-            Patch(it, 1, "is at fault", functools.partial(self.edits, it), ()) for it in TARGETS
-        ]
-        self.registry = Registry(patches, lambda: World("2.7.1", lambda: self.is_imported))
+        self.registry = Registry(lambda: "2.7.1", lambda: self.is_imported)
+        edits = {name: functools.partial(self.edits, name) for name in TARGETS}
+        self.registry.patches = {name: Patch(name, "is at fault", it) for name, it in edits.items()}
 
     def edits(self, name):
         def wrapper(original):
@@ -69,7 +69,7 @@ class AnyOrder(RuleBasedStateMachine):
     def apply(self, names):
         fails = self.bench.broken & set(names) - self.on
         with pytest.raises(AttributeError) if fails else contextlib.nullcontext():
-            self.bench.registry.apply(names, Wish.ON)
+            self.bench.registry.apply(names, Request.ON)
             self.on |= set(names)
 
     @rule(names=names)
@@ -79,7 +79,7 @@ class AnyOrder(RuleBasedStateMachine):
 
     @rule(names=names)
     def enter_applied(self, names):
-        block = self.bench.registry.restoring()
+        block = self.bench.registry.block()
         block.__enter__()
         self.blocks.append((block, set(self.on)))
         self.apply(names)
@@ -105,7 +105,10 @@ class AnyOrder(RuleBasedStateMachine):
         for function in FUNCTIONS:
             expected = [name for name in self.on if function in TARGETS[name]]
             expected += ["foreign" for name, _ in self.foreign if name == function]
-            assert sorted(getattr(self.bench.module, function)()) == sorted(expected)
+            seen = getattr(self.bench.module, function)()
+            assert sorted(seen) == sorted(expected)
+            if not self.foreign:  # Whatever the order of the calls, it is the catalogue's.
+                assert seen == sorted(expected)
 
     def teardown(self):
         while self.blocks:
@@ -124,10 +127,10 @@ TestAnyOrder = AnyOrder.TestCase
 def test_pending_patches_install_one_by_one():
     bench = Bench()
     bench.is_imported, bench.broken = False, {"b"}
-    bench.registry.apply(["a", "b", "c"], Wish.ON)
+    bench.registry.apply(["a", "b", "c"], Request.ON)
     assert bench.states() == {"a": "pending", "b": "pending", "c": "pending", "d": "off"}
     bench.is_imported = True
-    bench.registry.activate({})
+    bench.registry.settle()
     assert bench.states() == {"a": "active", "b": "failed", "c": "active", "d": "off"}
     assert "missing" in bench.registry.status()["b"].reason
     assert bench.module.first() == ["a"]
@@ -135,7 +138,7 @@ def test_pending_patches_install_one_by_one():
 
 def test_a_reference_that_is_held_becomes_a_pass_through():
     bench = Bench()
-    bench.registry.apply(["a"], Wish.ON)
+    bench.registry.apply(["a"], Request.ON)
     held = bench.module.first
     assert type(held) is types.FunctionType and pickle.loads(pickle.dumps(held)) is held
     bench.registry.revert(["a"])
@@ -145,7 +148,7 @@ def test_a_reference_that_is_held_becomes_a_pass_through():
 def test_a_function_that_pickles_name_keeps_its_identity_and_signature():
     bench = Bench()
     held = bench.module.pickled
-    bench.registry.apply(["d"], Wish.ON)
+    bench.registry.apply(["d"], Request.ON)
     assert pickle.loads(pickle.dumps(held))() == ["d"]
     assert str(inspect.signature(held)) == "(flag=False)"
 
@@ -153,15 +156,15 @@ def test_a_function_that_pickles_name_keeps_its_identity_and_signature():
 def test_a_patch_that_another_library_removes_shows_as_failed_and_applies_again():
     bench = Bench()
     original = bench.module.first
-    bench.registry.apply(["a"], Wish.ON)
+    bench.registry.apply(["a"], Request.ON)
     bench.module.first = original
     assert bench.states()["a"] == "failed"
-    bench.registry.apply(["a"], Wish.ON)
+    bench.registry.apply(["a"], Request.ON)
     assert (bench.states()["a"], bench.module.first()) == ("active", ["a"])
 
 
 def test_threads_apply_once():
     bench = Bench()
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda _: bench.registry.apply(["a", "b"], Wish.ON), range(200)))
+        list(pool.map(lambda _: bench.registry.apply(["a", "b"], Request.ON), range(200)))
     assert bench.module.first() == ["a", "b"]

@@ -36,22 +36,26 @@ class Family(NamedTuple):
 
 
 @st.composite
-def _family(draw):
-    private = draw(st.integers(0, 4)) == 0
+def _family(draw, mixed_dtypes, subclasses, private_formats):
+    private = private_formats and draw(st.integers(0, 4)) == 0
     any_dtype = st.sampled_from([*DTYPES, torch.complex64])
     dtype = torch.float16 if private else draw(any_dtype)
     shapes = [(16, 32), (3, 8)] if private else [(3, 8), (8,), (2, 2, 16), (0, 8)]
+    dtypes = st.just(dtype) if private else st.just(dtype) | any_dtype
     members = st.builds(
         Member,
-        st.just(dtype) if private else st.just(dtype) | any_dtype,
+        dtypes if mixed_dtypes else st.just(draw(dtypes)),
         st.lists(st.sampled_from(PRIVATE_VIEWS if private else list(VIEWS)), max_size=2),
-        st.sampled_from(["tensor", "leaf", "parameter", "subclass", "with attribute"]),
+        st.sampled_from(
+            ["tensor", "leaf", "parameter", "with attribute"] + ["subclass"] * subclasses
+        ),
     )
     shape, device = draw(st.sampled_from(shapes)), draw(st.sampled_from(["npu:0", "npu:1"]))
     return Family(shape, dtype, device, private, draw(st.lists(members, min_size=1, max_size=3)))
 
 
-families = st.lists(_family(), min_size=1, max_size=2)
+def families(mixed_dtypes=True, subclasses=True, private_formats=True):
+    return st.lists(_family(mixed_dtypes, subclasses, private_formats), min_size=1, max_size=2)
 
 
 def build(family, on_npu):

@@ -126,7 +126,6 @@ def are_identical(now, before):
 @pytest.mark.parametrize("order", [list, reversed])
 def test_reverting_puts_back_the_very_same_objects(order):
     before = functions()
-    npu_compat.apply([])  # This imports wrapt, before it takes the lock.
     modules = set(sys.modules)
     npu_compat.apply("all", force=True)
     assert set(sys.modules) == modules and not torch.npu.is_initialized()

@@ -1,5 +1,6 @@
 import copy
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -72,3 +73,12 @@ def test_meta_storage():
     storage = torch.empty(4, device="meta")._typed_storage()
     clone = storage._deepcopy({})
     assert (clone._untyped_storage.device.type, clone._untyped_storage.nbytes()) == ("meta", 16)
+
+
+def test_a_private_format_too_large_for_torch_npus_raw_copy():
+    """That copy counts elements in an int. The simulator's untouched memory takes no room."""
+    like = {"dtype": torch.uint8, "device": "npu", "acl_format": NZ, "keep_format": True}
+    tensor = torch.ops.npu.unsafe_empty_with_format((1 << 16, 1 << 15), **like)
+    in_rows = torch.empty(tensor.shape, dtype=torch.uint8, device="npu")
+    with mock.patch.object(torch.Tensor, "clone", lambda _: in_rows):  # It would take minutes.
+        assert copy.deepcopy(tensor).data_ptr() == in_rows.data_ptr()

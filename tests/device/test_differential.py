@@ -12,7 +12,7 @@ import pytest
 import torch
 from families import build, families, observe
 from hypothesis import given
-from support import HAS_IPC, Tagged, pin_saves, reloaded, round_trip, saved
+from support import HAS_IPC, pin_saves, reloaded, round_trip, saved
 
 import npu_compat
 from npu_compat._torch.modules import stock
@@ -60,7 +60,7 @@ def in_stock_torch(name, tensors):
     overridden = torch.Tensor.__reduce_ex__
     torch.Tensor.__reduce_ex__ = stock("torch._tensor:Tensor.__reduce_ex__")
     try:
-        return attempt(round_trip if name in ("by value", "ipc") else OPERATIONS[name], tensors)
+        return observe((round_trip if name in ("by value", "ipc") else OPERATIONS[name])(tensors))
     finally:
         torch.Tensor.__reduce_ex__ = overridden
 
@@ -88,23 +88,22 @@ def build_all(drawn, on_npu):
 
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_with_every_patch_the_npu_is_as_the_cpu_in_stock_torch(name):
-    @given(families)
+    is_sent = name in ("by value", "ipc")
+
+    # Stock torch saves a storage under one dtype only, and sends no subclass from a device.
+    @given(families(mixed_dtypes=name not in ("save", "legacy", "pinned"), subclasses=not is_sent))
     def check(drawn):
         tensors, on_cpu = build_all(drawn, on_npu=True), build_all(drawn, on_npu=False)
-        if name in ("by value", "ipc"):
-            if any(type(it) is Tagged for it in tensors):
-                return
+        if is_sent:
             # Stock torch forgets that a CPU tensor it shares is conjugated.
             on_cpu = [it.resolve_conj() if it.is_conj() else it for it in on_cpu]
         source = observe(tensors)
         expected = in_stock_torch(name, on_cpu)
-        if expected is None:
-            return
         npu_compat.apply("all")
         actual = observe(OPERATIONS[name](tensors))
         expected["device"] = source["device"]
         expected["format"] = source["format"] if name == "deepcopy" else actual["format"]
-        if name in ("by value", "ipc"):
+        if is_sent:
             expected["class"] = source["class"]
             expected["requires_grad"] = source["requires_grad"]
         for aspect in expected.keys() - allowed_differences(name, drawn):
@@ -116,18 +115,24 @@ def test_with_every_patch_the_npu_is_as_the_cpu_in_stock_torch(name):
 
 @pytest.mark.parametrize("name", ["deepcopy", "pickle", "save", "legacy"])
 def test_with_the_default_set_what_worked_gives_the_same(name):
-    @given(families)
+    """And what did not work is held to the CPU's values, if it now gives any."""
+    compared = []
+
+    # Unpatched, some releases read a private format from a legacy file as whatever the memory held.
+    @given(families(private_formats=name != "legacy"))
     def check(drawn):
         npu_compat.revert()
         right = observe(build_all(drawn, on_npu=False))
         unpatched = attempt(OPERATIONS[name], build_all(drawn, on_npu=True))
-        if not unpatched or any(unpatched[it] != right[it] for it in ("values", "requires_grad")):
-            return
-        if name == "legacy" and any(family.private for family in drawn):
-            return  # Unpatched, some releases give whatever the memory last held.
         npu_compat.apply()
-        actual = observe(OPERATIONS[name](build_all(drawn, on_npu=True)))
-        for aspect in actual:
-            assert actual[aspect] == unpatched[aspect], aspect
+        actual = attempt(OPERATIONS[name], build_all(drawn, on_npu=True))
+        if unpatched and all(unpatched[it] == right[it] for it in ("values", "requires_grad")):
+            assert actual == unpatched
+            compared.append(drawn)
+        elif actual:
+            assert actual["values"] == right["values"]
+        else:
+            assert not unpatched
 
     check()
+    assert len(compared) > 25

@@ -43,9 +43,9 @@ def to_second_device(storage, location):
         ("meta", "meta"),
         ({"npu:0": "cpu"}, "cpu"),
         ({"npu:0": "npu:1"}, "npu:1"),
-        ({"npu:1": "cpu"}, "npu:0"),
+        ({"npu:1": "cpu"}, "npu:1"),
         (lambda storage, location: storage, "cpu"),
-        (lambda storage, location: None, "npu:0"),
+        (lambda storage, location: None, "npu:1"),
         (to_second_device, "npu:1"),
     ],
 )
@@ -86,13 +86,14 @@ def test_a_private_format_loads_onto_a_device_that_is_not_current():
 
 
 def test_weights_only_admits_two_more_names_and_no_other():
-    allowed = torch._weights_only_unpickler
-    patched = {*allowed._get_user_allowed_globals(), *allowed._get_allowed_globals()}
+    def admitted():
+        unpickler = torch._weights_only_unpickler
+        return {*unpickler._get_user_allowed_globals(), *unpickler._get_allowed_globals()}
+
+    patched = admitted()
     npu_compat.revert()
-    assert patched - {*allowed._get_user_allowed_globals(), *allowed._get_allowed_globals()} <= {
-        "torch_npu.utils.storage._rebuild_npu_tensor",
-        "torch_npu.npu._format.Format",
-    }
+    two = {"torch_npu.utils.storage._rebuild_npu_tensor", "torch_npu.npu._format.Format"}
+    assert patched == admitted() | two != admitted()
 
 
 class CallsGetattr:
@@ -118,6 +119,7 @@ def test_a_missing_device_is_not_blamed_on_weights_only(save):
     with pytest.raises(RuntimeError) as error:
         torch.load(save(torch.ones(2)), map_location="npu:9", weights_only=True)
     assert "weights_only" not in str(error.value)
+    assert isinstance(error.value, pickle.UnpicklingError)  # As it is unpatched.
 
 
 def test_no_memory_is_not_blamed_on_weights_only():
@@ -171,10 +173,52 @@ def test_a_legacy_file_tagged_for_cuda_loads_where_it_did(map_location):
 
 
 @pytest.mark.skipif(torch.__version__ < "2.10", reason="older files record no format")
-def test_a_legacy_file_that_was_scrambled_when_saved_gets_a_warning():
-    tensor = fractal(matrix(32, 64))
-    npu_compat.revert("save,pickle")
-    file = saved_legacy(tensor)
+@pytest.mark.parametrize("shape", [(32, 64), (33, 40), (16, 16)])
+@pytest.mark.parametrize("writer", ["", "save"])
+@pytest.mark.parametrize("way", ["legacy", "pickle"])
+def test_it_warns_exactly_if_the_values_were_scrambled_when_saved(shape, writer, way):
+    def write():
+        npu_compat.revert()
+        npu_compat.apply(writer)
+        tensor = fractal(matrix(*shape))
+        return pickle.dumps(tensor) if way == "pickle" else saved_legacy(tensor).getvalue()
+
+    data = write()
+    npu_compat.apply("load")
     with our_warnings() as messages:
-        loaded = torch.load(file, weights_only=False)
-    assert len(messages) == (raw(loaded) != raw(tensor))
+        is_pickle = way == "pickle"
+        loaded = pickle.loads(data) if is_pickle else torch.load(io.BytesIO(data), "cpu")
+    is_wrong = raw(loaded) != raw(matrix(*shape))
+    assert is_wrong == (not writer and shape != (16, 16))  # One whole tile is its own rows.
+    assert ["checkpoint inspect" in it for it in messages] == [True] * is_wrong
+
+
+@pytest.mark.parametrize(
+    ("make", "map_location"),
+    [
+        (lambda: torch.eye(3).to_sparse(), "npu:0"),
+        (lambda: torch.quantize_per_tensor(torch.ones(3), 0.5, 0, torch.qint8), {"cpu": "npu:0"}),
+        (lambda: torch.nn.Linear(2, 2), "npu:9"),
+        (lambda: torch.ones(3), {"cpu": "npu:9"}),
+    ],
+)
+def test_a_legacy_file_that_cannot_be_placed_loads_where_it_did(make, map_location):
+    def load():
+        try:
+            return repr(torch.load(saved_legacy(obj), map_location, weights_only=False))
+        except Exception:
+            return None
+
+    obj = make()
+    patched = load()
+    npu_compat.revert()
+    assert load() in (patched, None)
+
+
+def test_a_path_may_give_bytes(tmp_path):
+    class BytesPath:
+        def __fspath__(self):
+            return bytes(tmp_path / "ones.pt")
+
+    torch.save(torch.ones(2), tmp_path / "ones.pt")
+    assert torch.load(BytesPath()).tolist() == [1, 1]

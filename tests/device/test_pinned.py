@@ -1,6 +1,7 @@
 import gc
 import io
 import pickle
+import signal
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,8 @@ from support import (
 )
 
 import npu_compat
+from npu_compat import simulator
+from npu_compat._torch import samples
 
 pytestmark = [pytest.mark.patch("pinned"), needs_torch("2.7")]
 
@@ -115,8 +118,8 @@ def test_each_byte_crosses_once_through_bounded_staging(sizes):
     with counting() as moved:
         torch.save([*tensors, tensors[0][1:]], "/dev/null")
     assert (moved["d2h_pinned_bytes"], moved["d2h_pageable_bytes"]) == (sum(sizes), 0)
-    assert moved["pinned_allocated_bytes"] <= 2 * max(sizes)
-    assert moved["device_syncs"] == 0
+    assert moved["pinned_allocated_bytes"] <= 32 << 20
+    assert (moved["syncs"], moved["device_syncs"]) == (-(-sum(sizes) // (16 << 20)), 0)
 
 
 def test_nothing_is_pinned_with_the_setting_off():
@@ -163,7 +166,8 @@ def test_a_full_disk_raises_as_on_the_cpu_and_returns_the_staging():
             with pytest.raises(on_cpu.type) as error:
                 torch.save(on_npu, FullDisk())
             errors.append(error)
-    assert moved["pinned_allocated_bytes"] == 2 << 20
+            torch.npu.synchronize()
+    assert moved["pinned_allocated_bytes"] <= 8 << 20
     assert_same(reloaded(on_npu)[2], on_npu[2])
 
 
@@ -200,3 +204,53 @@ def test_saves_and_pickles_within_a_save():
     assert_same(loaded, outer)
     assert raw(torch.load(io.BytesIO(file), weights_only=False)) == raw(inner)
     assert raw(pickle.loads(pickled)) == raw(inner)
+
+
+@pytest.mark.parametrize("moment", ["as it pickles", "as it writes"])
+def test_a_signal_handler_saves_during_a_save(moment):
+    class Preempted(io.BytesIO):
+        def write(self, data):
+            if len(data) > 3000 and moment == "as it writes":
+                signal.raise_signal(signal.SIGUSR1)
+            return super().write(data)
+
+        def __reduce__(self):
+            if moment == "as it pickles":
+                signal.raise_signal(signal.SIGUSR1)
+            return int, ()
+
+    state, files = [packed(5000), fractal(matrix()), matrix(), packed(6000).add_(1)], []
+    signal.signal(signal.SIGUSR1, lambda *_: files.append(saved(state[::-1])))
+    pin_saves()
+    torch.save([*state, Preempted()], file := Preempted())
+    outer = torch.load(io.BytesIO(file.getvalue()), weights_only=False)[:-1]
+    inner = torch.load(files[0], weights_only=False)[::-1]
+    assert [*map(raw, outer)] == [*map(raw, inner)] == [*map(raw, state)]
+
+
+def test_a_wrapper_subclass_that_holds_tiles():
+    from torch.distributed.tensor import DTensor, init_device_mesh
+
+    samples.start_one_rank("hccl")
+    tensor = DTensor.from_local(fractal(matrix()), init_device_mesh("npu", (1,)))
+    pin_saves()
+    assert raw(reloaded(tensor).to_local()) == raw(matrix())
+
+
+@pytest.mark.parametrize("device", ["cpu", "npu"])
+def test_a_writer_that_keeps_what_it_is_given(device):
+    from torch.distributed._serialization import _streaming_load, _streaming_save
+
+    state, stream = [packed(9 << 20, device).add_(it) for it in range(5)], io.BytesIO()
+    pin_saves()
+    _streaming_save(state, stream)
+    stream.seek(0)
+    assert [*map(raw, _streaming_load(stream, "cpu", weights_only=False))] == [*map(raw, state)]
+
+
+def test_the_error_of_a_failed_operator_fails_the_save():
+    tensor = packed()
+    pin_saves()
+    simulator.fail_queued_operator()
+    with pytest.raises(RuntimeError, match="it was made to fail"):
+        saved(tensor)

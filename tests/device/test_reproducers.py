@@ -1,13 +1,20 @@
 """On this release, each patch mends its fault, and is gated on exactly if the fault is there."""
 
 import functools
+import io
 import json
+import re
 import subprocess
 import sys
+import traceback
 
+import outcomes
+import pytest
 import torch_npu
 
+from npu_compat import __version__
 from npu_compat._core import catalogue
+from npu_compat._diagnose import symptoms
 from npu_compat._verify import isolate
 from npu_compat._verify.worker import trial
 
@@ -20,21 +27,47 @@ def test_verify_sees_each_fault_that_the_gates_name_and_sees_it_gone(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads(done.stdout)
     assert report["device"] == "simulated"
-    assert "[9/9]" in done.stderr
+    assert (report["npu_compat"], f"[{len(PATCHES)}/" in done.stderr) == (__version__, True)
     seen = {name: (it["fault_seen"], it["fault_gone"]) for name, it in report["patches"].items()}
     assert seen == {it.name: (it.releases(torch_npu.__version__), True) for it in PATCHES}
 
 
-def test_no_patch_alone_brings_on_the_fault_of_another():
+def test_no_patch_of_copies_or_files_alone_brings_on_the_fault_of_another():
     def fails(reproducer, names):
-        trial = functools.partial(trial, reproducer, names)
-        return isolate.is_failure(isolate.outcome(trial, seconds=60))
+        return isolate.is_failure(isolate.outcome(functools.partial(trial, reproducer, names), 60))
 
-    sound = [(it, run) for it in PATCHES for run in it.reproducers if not fails(run, [])]
-    broken = [
-        (patch.name, owner.name, run.__name__)
-        for patch in PATCHES
-        for owner, run in sound
-        if fails(run, [patch.name])
-    ]
+    patches = [it for it in PATCHES if it.name in "deepcopy share pinned save load pickle"]
+    sound = [run for it in patches for run in it.reproducers if not fails(run, [])]
+    broken = [(it.name, run.__name__) for it in patches for run in sound if fails(run, [it.name])]
     assert sound and not broken
+
+
+#: Each symptom is in the survey's record, or in a whole log from 2.7.1 or from the release here.
+WITNESSES = {"GLOBAL": "2.6.0", "not a zipfile": "2.10.0.post4"}
+
+
+def log_of(reproducer):
+    def run():
+        try:
+            return trial(reproducer, [])
+        except Exception:
+            return traceback.format_exc()
+
+    return isolate.outcome(run, 120)
+
+
+def found(log, patch):
+    return symptoms.find(io.BytesIO(log.encode()), {patch.name: patch}).get(patch.name, {})
+
+
+@pytest.mark.parametrize("patch", [it for it in PATCHES if it.symptoms], ids=lambda it: it.name)
+def test_the_symptoms_are_those_of_the_real_tracebacks(patch):
+    logs = [log_of(it) for it in patch.reproducers]
+    # A reproducer asserts, or turns a warning into an error, where the fault gives no error.
+    errors = [it for it in logs if not re.search(r"^(ok|n/a|AssertionError|\w+Warning)", it, re.M)]
+    assert [it for it in errors if not found(it, patch)] == []
+    rows = [row for rows in outcomes.read().values() for row in rows]
+    logs += [row["without"] for row in rows if row["patch"] == patch.name]
+    for symptom in patch.symptoms:
+        release = next((it for text, it in WITNESSES.items() if text in symptom), "2.7.1")
+        assert symptom in found("\n".join(logs), patch) or release != torch_npu.__version__

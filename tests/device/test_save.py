@@ -1,9 +1,13 @@
 import gc
 import io
+import os
 import pickle
+import threading
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
+import torch_npu
 from support import (
     Peer,
     assert_same,
@@ -12,9 +16,11 @@ from support import (
     matrix,
     needs_torch,
     packed,
+    pin_saves,
     raw,
     reloaded,
     saved,
+    saved_legacy,
 )
 
 import npu_compat
@@ -99,3 +105,62 @@ def test_a_pickle_module_of_the_users_own_is_used():
     tensor = matrix().npu()
     assert_same(torch.load(saved(tensor, pickle_module=module), weights_only=False), tensor)
     assert torch.Tensor in seen
+
+
+@pytest.mark.parametrize("way", ["zip", "pinned", "legacy"])
+def test_a_picklers_own_table_is_asked_first(way):
+    class Pickler(pickle.Pickler):
+        dispatch_table = {torch.Tensor: lambda tensor: (str, ("theirs",))}  # noqa: RUF012
+
+    module = type(pickle)("own")
+    vars(module).update(vars(pickle), Pickler=Pickler)
+    if way == "pinned" and torch.__version__ >= "2.7":
+        pin_saves()
+    file = saved(packed(), pickle_module=module, _use_new_zipfile_serialization=way != "legacy")
+    assert torch.load(file, weights_only=False) == "theirs"
+
+
+@pytest.mark.parametrize("chip", ["910A", "310P"])
+def test_files_and_pickles_in_jit_mode(chip):
+    os.environ["NPU_COMPAT_SIM_CHIP"] = chip
+    npu_compat.apply("load")
+    tensor = matrix().npu()
+    assert not torch_npu.npu.is_jit_compile_false()
+    assert raw(pickle.loads(pickle.dumps(tensor))) == raw(tensor)
+    for source in tensor, matrix():
+        assert_same(torch.load(saved_legacy(source), "npu:0", weights_only=False), tensor)
+
+
+ROUTES = {
+    "cpu": lambda storage: storage.cpu(),
+    "copy_": lambda storage: torch.UntypedStorage(storage.nbytes()).copy_(storage),
+    "clone": lambda storage: storage.clone().cpu(),
+    "tolist": lambda storage: storage,
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("shape", [(32, 64), (33, 40)])
+def test_a_storage_gives_rows(route, shape):
+    values = bytes(ROUTES[route](fractal(matrix(*shape)).untyped_storage()).tolist())
+    assert values.startswith(raw(matrix(*shape)))
+
+
+def test_a_storage_takes_rows():
+    tensor = fractal(torch.zeros(32, 64).half())
+    tensor.untyped_storage().copy_(matrix(32, 64).untyped_storage())
+    assert raw(tensor) == raw(matrix(32, 64))
+
+
+@pytest.mark.parametrize("shape", [(32, 64), (33, 40)])
+def test_an_asynchronous_checkpoint_of_tiles(tmp_path, shape):
+    dcp.async_save({"weight": fractal(matrix(*shape))}, checkpoint_id=tmp_path).result()
+    dcp.load(state := {"weight": torch.zeros(shape).half()}, checkpoint_id=tmp_path)
+    assert_same(state["weight"], matrix(*shape))
+
+
+def test_save_async_sees_the_callers_writes(tmp_path):
+    torch_npu.utils.save_async([torch.zeros(8).npu().add_(3)], str(tmp_path / "async.pt"))
+    for thread in set(threading.enumerate()) - {threading.current_thread()}:
+        thread.join()
+    assert torch.load(tmp_path / "async.pt", weights_only=False)[0].tolist() == [3] * 8

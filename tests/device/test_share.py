@@ -1,5 +1,6 @@
 """What holds however a tensor travels."""
 
+import io
 import os
 from multiprocessing.reduction import ForkingPickler
 from operator import methodcaller
@@ -9,6 +10,7 @@ import torch
 import torch.multiprocessing as mp
 from support import (
     HAS_IPC,
+    SAVES_COPIES,
     Peer,
     Tagged,
     assert_same,
@@ -18,9 +20,10 @@ from support import (
     matrix,
     our_warnings,
     packed,
-    raw,
     round_trip,
 )
+
+from npu_compat import simulator
 
 pytestmark = pytest.mark.patch("share")
 
@@ -60,12 +63,58 @@ def test_what_cuda_refuses_is_refused(mode):
             dumps(storage)
 
 
-def test_a_subclass_never_arrives_wrong():
+def test_a_subclass_is_refused_as_on_cuda_unless_it_arrives_unpatched(patches):
     tensor = matrix().npu().as_subclass(Tagged)
-    try:
-        assert raw(round_trip(tensor)) == raw(tensor)
-    except RuntimeError as error:
-        assert "send the NPU tensor" in str(error)
+    if SAVES_COPIES and patches == "share":
+        assert_same(round_trip(tensor), matrix().npu())
+    else:
+        with pytest.raises(RuntimeError, match="send the NPU tensor"):
+            dumps(tensor)
+
+
+@pytest.mark.parametrize("mode", ["auto", "copy"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_error_of_a_failed_operator_reaches_the_sender(mode, count):
+    os.environ["NPU_COMPAT_SHARE"] = mode
+    tensors = [packed() for _ in range(count)]
+    simulator.fail_queued_operator()
+    with pytest.raises(RuntimeError, match=r"it was made to fail|507015"):
+        dumps(tensors)
+
+
+@pytest.mark.parametrize("mode", ["auto", "copy"])
+def test_a_tensor_whose_storage_was_freed_does_not_crash_the_sender(mode):
+    os.environ["NPU_COMPAT_SHARE"] = mode
+    tensor = matrix().npu()
+    tensor.untyped_storage().resize_(0)
+    if HAS_IPC:
+        assert round_trip([packed(), tensor])[1].shape == tensor.shape
+    else:
+        with pytest.raises(RuntimeError, match="its storage has been freed"):
+            dumps([packed(), tensor])
+
+
+def test_a_driver_whose_version_cannot_be_read_counts_as_new():
+    os.environ["NPU_COMPAT_SIM_DRIVER"] = "unreadable"
+    tensor = packed()
+    assert (round_trip(tensor).data_ptr() == tensor.data_ptr()) == HAS_IPC
+
+
+def test_a_picklers_own_table_is_asked_first():
+    pickler = ForkingPickler(file := io.BytesIO())
+    pickler.dispatch_table[torch.Tensor] = lambda tensor: (str, ("theirs",))
+    pickler.dump(packed())
+    assert ForkingPickler.loads(file.getvalue()) == "theirs"
+
+
+def test_a_subclass_sees_share_memory():
+    class Watching(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            return function.__name__
+
+    tensor = packed().as_subclass(Watching)
+    assert (tensor.share_memory_(), tensor.is_shared()) == ("share_memory_", "is_shared")
 
 
 def test_share_memory_moves_nothing():

@@ -4,6 +4,7 @@ from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
+import torch_npu
 from support import (
     HAS_IPC,
     Peer,
@@ -17,7 +18,9 @@ from support import (
     packed,
     python,
     raw,
+    round_trip,
 )
+from torch.utils._pytree import tree_leaves
 
 pytestmark = pytest.mark.patch("share")
 
@@ -103,6 +106,47 @@ def test_a_message_costs_the_view_and_names_only_torchs_helpers(dtype):
     assert len(message) < 2000 and moved["host_bytes"] == 64 and not messages
     assert raw(ForkingPickler.loads(message)) == raw(view)
     words = {arg for _, arg, _ in pickletools.genops(message) if isinstance(arg, str)}
-    modules = {"torch", "torch._utils", "torch.storage", "npu:0"}
-    names = {word for word in words - modules if not word.startswith(("_rebuild_", "float"))}
-    assert names == {"_load_from_bytes"}
+    modules = {"torch", "torch._utils", "torch.storage", "torch_npu.multiprocessing.reductions"}
+    names = {word for word in words - modules if not word.startswith(("_rebuild_", "float", "npu"))}
+    finds_the_device = {"rebuild_npu_tensor", "get_device", "select", "device", "LongTensor"}
+    its_probe = {"Tensor", "Size", "TypedStorage", "uint8"}
+    assert names - finds_the_device - its_probe == {"_load_from_bytes"}
+
+
+@needs_ipc
+@pytest.mark.parametrize("make", [lambda: fractal(matrix()), lambda: torch.empty(0, 4).npu()])
+def test_a_copy_follows_a_receiver_that_remaps_the_device(make):
+    tensor, theirs = make(), torch_npu.multiprocessing.reductions
+    message, rebuild = dumps(tensor), theirs.rebuild_npu_tensor
+    theirs.rebuild_npu_tensor = lambda *args: rebuild(*args[:6], 1, *args[7:])
+    assert describe(ForkingPickler.loads(message)) == describe(tensor.to("npu:1"))
+
+
+def test_small_tensors_are_fetched_behind_one_wait():
+    os.environ["NPU_COMPAT_SHARE"] = "copy"
+    state = {index: (matrix(3, 5) + index).npu() for index in range(50)}
+    state.update(tiles=fractal(matrix()), again=[state[0], packed(7)], flag=packed(3).bool())
+    state["weight"] = torch.nn.Parameter(torch.zeros(3, device="npu").add_(2))
+    with counting() as moved:
+        message = dumps(state)
+    assert moved["syncs"] == 1
+    arrived = ForkingPickler.loads(message)
+    assert list(map(describe, tree_leaves(arrived))) == list(map(describe, tree_leaves(state)))
+
+
+def test_batches_hold_whatever_lies_between_their_tensors():
+    os.environ["NPU_COMPAT_SHARE"] = "copy"
+    tensors = [packed(250 << 10).add_(index) for index in range(80)]
+    tensors[5:5] = [matrix().npu().t(), packed(1 << 20), matrix().to("npu:1"), matrix()]
+    assert list(map(describe, round_trip(tensors))) == list(map(describe, tensors))
+
+
+def test_a_tensor_that_changes_as_the_message_is_pickled_is_not_fetched_early():
+    class Changes:
+        def __reduce__(self):
+            last.fill_(7)
+            return int, ()
+
+    os.environ["NPU_COMPAT_SHARE"] = "copy"
+    last = packed(4)
+    assert round_trip([packed(), packed(), Changes(), last])[-1].tolist() == [7] * 4

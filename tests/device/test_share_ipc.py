@@ -18,6 +18,8 @@ from support import (
     round_trip,
 )
 
+import npu_compat
+
 pytestmark = [pytest.mark.patch("share"), needs_ipc]
 
 
@@ -113,3 +115,25 @@ def test_reduce_tensor_keeps_its_form():
     assert rebuild is torch_npu.multiprocessing.reductions.rebuild_npu_tensor
     assert (len(args), args[6]) == (15, 1)
     assert describe(rebuild(*args)) == describe(tensor)
+
+
+def test_a_message_adds_one_wait_to_torch_npus_own():
+    def waits():
+        with counting() as moved:
+            dumps(tensors)
+        return moved["syncs"]
+
+    tensors = [packed() for _ in range(20)]
+    patched = waits()
+    npu_compat.revert()
+    assert patched == waits() + 1
+
+
+@pytest.mark.parametrize(("kind", "sees_it"), [("SimpleQueue", True), ("Queue", False)])
+def test_only_the_stream_of_the_thread_that_pickles_is_waited_for(kind, sees_it):
+    """The limit that the docs state."""
+    queue = getattr(torch.multiprocessing.get_context("fork"), kind)()
+    tensor, side = torch.zeros(4).npu(), torch.npu.Stream()
+    with torch.npu.stream(side):
+        queue.put(tensor.fill_(1))
+    assert bool(queue.get().cpu().all()) == sees_it

@@ -83,7 +83,7 @@ def test_a_queued_failure_is_raised_once_by_the_next_wait(wait):
     stream = torch.npu.current_stream()
     waits = {"stream": stream.synchronize, "device": torch.npu.synchronize, "item": x.item}
     waits.update(event=stream.record_event().synchronize, nonzero=x.nonzero)
-    with pytest.raises(RuntimeError, match="on purpose|507015"):
+    with pytest.raises(RuntimeError, match=r"on purpose|507015"):
         waits[wait]()
     assert (x + x).item() == 2
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from . import catalogue, environ, names
+from ..plugin import setting
+from . import catalogue, names
 from .catalogue import Catalogue
 from .gates import Request
 
@@ -22,11 +23,11 @@ class Settings(NamedTuple):
 
 def lock_path() -> str:
     """The lock that is in force. NPU_COMPAT overrides it only by saying something that is valid."""
-    path = environ.read("NPU_COMPAT_LOCK")
+    path = setting("NPU_COMPAT_LOCK")
     if not path:
         return ""
     valid = {*_YES, *_NO, "all", "default", *catalogue.built_in()}
-    said = [word.lstrip("+-") for word in names.words(environ.read("NPU_COMPAT"))]
+    said = [word.lstrip("+-") for word in names.words(setting("NPU_COMPAT"))]
     if any(word in valid for word in said):
         return ""
     return "" if any("." in it and it in catalogue.everything() for it in said) else path
@@ -45,7 +46,7 @@ def automatic(patches: Catalogue) -> Settings:
 
 def unlocked(patches: Catalogue, chosen: list[str] | None = None) -> Settings:
     """What the variables ask for, with `chosen` in place of NPU_COMPAT if it is given."""
-    said = names.words(environ.read("NPU_COMPAT")) if chosen is None else chosen
+    said = names.words(setting("NPU_COMPAT")) if chosen is None else chosen
     only_changes = chosen is None and all(word[0] in "+-" for word in said)
     added, removed = set(names.expand("default", patches) if only_changes else ()), set[str]()
     complaints = []
@@ -54,7 +55,7 @@ def unlocked(patches: Catalogue, chosen: list[str] | None = None) -> Settings:
             (removed if word[0] == "-" else added).update(names.expand(word.lstrip("+-"), patches))
         except ValueError as error:
             complaints.append(f"NPU_COMPAT: {error}")
-    force = environ.read("NPU_COMPAT_FORCE").lower()
+    force = setting("NPU_COMPAT_FORCE").lower()
     if force not in ("", *_YES, *_NO):
         complaints.append(f"NPU_COMPAT_FORCE: {force!r} is neither 1 nor 0.")
     on = Request.FORCED if force in _YES else Request.ON

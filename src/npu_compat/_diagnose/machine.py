@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._core import environ, installed
+from .._core import installed
+from ..plugin import setting
 
 _SECONDS = 300
 _PROBE = """
@@ -25,7 +26,8 @@ try:
     say(cuda=torch.version.cuda)
     import torch_npu
 except BaseException as error:
-    say(error=f"{type(error).__name__}: {error}", module=isinstance(error, ModuleNotFoundError) and error.name)
+    say(error=f"{type(error).__name__}: {error}")
+    say(module=isinstance(error, ModuleNotFoundError) and error.name)
 else:
     say(cann=machine.version_of("CANN"), driver=machine.version_of("DRIVER"))
     say(devices=torch.npu.device_count(), too_old=machine.has_ipc() and machine.too_old_for_ipc())
@@ -102,7 +104,7 @@ def _problems(torch: str | None, torch_npu: str | None, facts: dict[str, Any]) -
 
 
 def _without_cann() -> Problem:
-    homes = [environ.read("ASCEND_HOME_PATH"), *_CANN_HOMES]
+    homes = [setting("ASCEND_HOME_PATH"), *_CANN_HOMES]
     folders = [Path(it).expanduser() for it in homes if it]
     patterns = "set_env.sh", "ascend-toolkit/set_env.sh", "cann*/set_env.sh"
     scripts = [script for it in folders for pattern in patterns for script in it.glob(pattern)]

@@ -49,17 +49,17 @@ def expect_same(actual: Any, expected: Any) -> None:
         expect(seen[field] == value, complaint)
 
 
-def packed() -> Any:
-    return (torch.arange(1024) % 61).to(torch.uint8).npu()
+def packed(size: int = 1024, device: str = "npu") -> Any:
+    return (torch.arange(size) % 61).to(torch.uint8).to(device)
 
 
 def matrix(rows: int = 32, columns: int = 64) -> Any:
-    return torch.arange(rows * columns).reshape(rows, columns).half()
+    return (torch.arange(rows * columns) % 2039).reshape(rows, columns).half()  # Each is exact.
 
 
-def fractal(source: Any) -> Any:
+def fractal(source: Any, device: str = "npu") -> Any:
     torch.npu.config.allow_internal_format = True
-    tensor = torch_npu.npu_format_cast(source.npu(), FRACTAL_NZ)
+    tensor = torch_npu.npu_format_cast(source.to(device), FRACTAL_NZ)
     need(format_of(tensor) == FRACTAL_NZ, "a device with private formats")
     return tensor
 

@@ -18,6 +18,12 @@ Reduction = tuple[Function, tuple[Any, ...]]
 BASE_FORMATS = {0: "NCHW", 1: "NHWC", 2: "ND", 27: "NDHWC", 30: "NCDHW", 47: "NCL"}
 
 
+def is_on_npu(storage: Any) -> bool:
+    """Reading a device's type takes several times as long as reading its index."""
+    device = storage.device
+    return device.index is not None and device.type == "npu"
+
+
 def format_of(tensor: Any) -> int:
     return int(torch.ops.npu.get_npu_format.default(tensor))
 
@@ -63,7 +69,8 @@ def as_bytes(tensor: Any) -> Any:
 
 def base_of(storage: Any) -> Any:
     """A tensor that spans the storage: the descriptor's, unless that is out of date."""
-    return spanning(torch_npu._C._tensor_construct_from_storage, storage)
+    construct = torch_npu._C._tensor_construct_from_storage
+    return spanning(getattr(construct, "__wrapped__", construct), storage)
 
 
 def spanning(original: Function, storage: Any) -> Any:
@@ -78,7 +85,7 @@ def spanning(original: Function, storage: Any) -> Any:
 
 def private_base_of(storage: Any) -> Any:
     """`base_of` the storage if that is on the NPU in a private format, and otherwise None."""
-    if storage.device.type != "npu" or not nbytes(storage):
+    if not is_on_npu(storage) or not nbytes(storage):
         return None
     base = base_of(storage)
     return base if is_private(base) else None

@@ -14,10 +14,10 @@ from .._diagnose import symptoms
 from .._version import __version__
 
 _ADVICE = {
-    "active": "It is on here. Check that the job runs this Python, and that no NPU_COMPAT turns it off.",
+    "active": "It is on here. Check the job's Python, and its NPU_COMPAT and lock.",
     "off": "Turn it on with NPU_COMPAT=+{name}, or npu_compat.apply({name!r}).",
     "locked": "The lock leaves it off. Lock again, with {name} among the names.",
-    "not-needed": "The log may be from another release. If not, try NPU_COMPAT_FORCE=1 NPU_COMPAT={name}.",
+    "not-needed": "If the log is from this release, try NPU_COMPAT_FORCE=1 NPU_COMPAT={name}.",
     "untested": "Try `npu-compat verify {name}`, and then NPU_COMPAT_FORCE=1 NPU_COMPAT={name}.",
     "unavailable": "Install npu-compat where the job runs, and run `npu-compat status` there.",
     "failed": "Put right what the reason says.",
@@ -57,6 +57,6 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps({"npu_compat": __version__, "patches": patches}, indent=2))
     elif not patches:
         print(
-            "No patch's symptom is in this log. If torch_npu does not start, run `npu-compat doctor`."
+            "No known symptom is in this log. If torch_npu does not start, run `npu-compat doctor`."
         )
     return int(not patches)

@@ -9,10 +9,10 @@ Inductor. Everything else goes to torch_npu as before.
 from __future__ import annotations
 
 import functools
+import importlib.metadata
 import sys
 from typing import Any
 
-from npu_compat._core import installed
 from npu_compat._torch import samples
 from npu_compat._torch.modules import is_from_torch_npu, stock, torch
 from npu_compat.plugin import Function, Patch, Wrap, record_use
@@ -22,7 +22,7 @@ _TARGET = "torch:_TorchCompileInductorWrapper.__call__"
 
 @functools.cache
 def _has_triton_ascend() -> bool:
-    return installed.version_of("triton_ascend") is not None
+    return any(importlib.metadata.distributions(name="triton_ascend"))
 
 
 def _uses_npu(graph: Any, inputs: Any) -> bool:

@@ -28,7 +28,7 @@ def _copy_typed(original: Function, storage: Any, memo: dict[Any, Any]) -> Any:
 
 
 def _copy_untyped(original: Function, storage: Any, memo: dict[Any, Any]) -> Any:
-    if storage.device.type != "npu":
+    if not storages.is_on_npu(storage):
         return original(storage, memo)
     copies = memo.setdefault("torch", {})
     if storage._cdata not in copies:

@@ -54,6 +54,7 @@ PATCH = Patch(
     name="module",
     fault="mishandles the device in Module.npu(device)",
     edits=_edits,
+    symptoms=("device(): argument 'index' (position 2) must be int, not torch.device",),
     reproducers=(by_index, by_device),
     default=False,
 )

@@ -15,8 +15,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .._core import environ, installed
+from .._core import installed
 from .._core.errors import NpuCompatError
+from ..plugin import setting
 
 HERE = Path(__file__).parent
 #: `runtime` stands in for CANN. `dispatch` gives torch's operators kernels, and needs torch_npu.
@@ -35,7 +36,7 @@ def build() -> Path:
     # Builds of one version of torch differ, in their C++ ABI for one, and so does this library.
     sources.append(_package("torch") / "lib/libc10.so")
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-    cache = Path(environ.read("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
+    cache = Path(setting("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
     home = cache / "npu-compat" / f"simulator-{platform.machine()}-torch-{torch}-{digest}"
     try:
         return _once(

@@ -6,8 +6,8 @@ import os
 import re
 from pathlib import Path
 
-from .._core import environ
 from .._core.errors import NpuCompatError
+from ..plugin import setting
 
 PREFIX = "NPU_COMPAT_SIM_"
 _VERSION = r"\d+\.\d+[\w.-]*|UNREADABLE", "a version such as 25.3.RC1, or `unreadable`"
@@ -26,7 +26,7 @@ _CANN_LIBRARIES = ("libascendcl.so", "libascend_hal.so", "libdcmi.so")
 
 def check() -> None:
     for name, (pattern, expected) in _FORMS.items():
-        value = environ.read(PREFIX + name)
+        value = setting(PREFIX + name)
         if value and not re.fullmatch(pattern, value.upper().replace(" ", "")):
             raise NpuCompatError(f"{PREFIX}{name} is {value!r}, and must be {expected}")
 

@@ -13,7 +13,7 @@ differently.
 | `torch.npu.is_bf16_supported` | `including_emulation` |
 | `torch.distributed.gather`, `gather_object` | `group_dst=` and `dst=None`, on any back end |
 | `torch.from_dlpack` | `device=` and `copy=`, where stock torch has them |
-| `torch.nested.nested_tensor`, `as_nested_tensor` | keywords, empty lists, a single tensor, and NPU tensors in the jagged layout |
+| `torch.nested`'s constructors | keywords, empty lists, one tensor, and jagged NPU tensors |
 
 **Limits.** Where torch_npu refuses strided nested tensors on the NPU, it still does.
 """

@@ -15,7 +15,7 @@ private_reads = 0
 def _to_host(original: Function, storage: Any) -> Any:
     """torch_npu copies in the descriptor's dtype, and cannot copy every dtype."""
     global private_reads
-    if storage.device.type == "npu" and storage.nbytes():
+    if storages.is_on_npu(storage) and storage.nbytes():
         base = storages.base_of(storage)
         if not storages.is_private(base):
             return storages.as_bytes(base).cpu().untyped_storage()
@@ -25,11 +25,13 @@ def _to_host(original: Function, storage: Any) -> Any:
 
 def _copy(original: Function, target: Any, *args: Any, **kwargs: Any) -> Any:
     """torch copies storages as bytes. `to`, `clone` and checkpoint staging all come here."""
-    source = args[0] if args else kwargs.get("src")
-    if not isinstance(source, torch.UntypedStorage) or source.nbytes() != target.nbytes():
+    source: Any = args[0] if args else kwargs.get("src")
+    is_storage = isinstance(source, torch.UntypedStorage)
+    # Only the host has no index.
+    if not is_storage or source.device.index is target.device.index is None:
         return original(target, *args, **kwargs)
     tiled_source, tiled_target = map(storages.private_base_of, (source, target))
-    if tiled_source is None and tiled_target is None:
+    if (tiled_source is None and tiled_target is None) or source.nbytes() != target.nbytes():
         return original(target, *args, **kwargs)
     record_use("save")
     # The rows come first, and zeros take the place of the tiles' padding.
@@ -50,7 +52,7 @@ def _laid_out_as(base: Any, host: Any) -> Any:
 
 def _through_host(original: Function, storage: Any, *args: Any) -> Any:
     """torch reads a device storage through a tensor with no format, which JIT mode refuses."""
-    if storage.device.type == "npu":
+    if storages.is_on_npu(storage):
         is_tiled = storages.private_base_of(storage) is not None
         host = torch.UntypedStorage(storage.nbytes()) if is_tiled else None
         storage = (

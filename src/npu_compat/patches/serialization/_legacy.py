@@ -78,7 +78,7 @@ def _without_format(arg: Any) -> Any:
 
 
 def _marking(pickle_module: Any) -> ModuleWith:
-    """A pickled storage's tensor still records its format, so the header says that these are rows."""
+    """A pickled storage's tensor still records its format, so the header says these are rows."""
 
     def dump(obj: Any, *args: Any, **kwargs: Any) -> None:
         is_header = isinstance(obj, dict)
@@ -90,12 +90,11 @@ def _marking(pickle_module: Any) -> ModuleWith:
 def _legacy_save(
     original: Function, obj: Any, f: Any, pickle_module: Any, pickle_protocol: int
 ) -> Any:
-    if not is_started():
+    is_storage = isinstance(obj, (torch.TypedStorage, torch.UntypedStorage))
+    if not is_started() or (is_storage and not storages.is_on_npu(storages.untyped(obj))):
         return original(obj, f, pickle_module, pickle_protocol)
-    if not isinstance(obj, (torch.TypedStorage, torch.UntypedStorage)):
+    if not is_storage:
         pickle_module = with_mixin(pickle_module, _PlainTensors)
-    elif storages.untyped(obj).device.type != "npu":
-        return original(obj, f, pickle_module, pickle_protocol)
     elif _is_scrambled(obj):
         obj, pickle_module = _unscrambled(obj, {}), _marking(pickle_module)
     return original(obj, f, with_mixin(pickle_module, ReleaseStoragesMixin), pickle_protocol)

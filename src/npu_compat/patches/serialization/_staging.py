@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
 from npu_compat._torch import storages
-from npu_compat._torch.modules import torch
+from npu_compat._torch.modules import dtypes_without_storage_class, torch
 
 from . import _reduce
 from ._picklers import ModuleWith, has_reducer_for
@@ -51,14 +51,15 @@ def _batches(records: list[_Record], room: int) -> Iterator[list[_Record]]:
 def _start_copies(batch: list[_Record], buffer: Any) -> tuple[list[Any], list[Any]]:
     """The host storages that are being filled, and the streams that fill them."""
     whole, parts, start = buffer.untyped_storage(), [], 0
+    typed = {it: buffer.view(it) for it in {torch.uint8, *(it.base.dtype for it in batch)}}
+    uncopyable = dtypes_without_storage_class()
     for record in batch:
-        base, target = record.base, buffer[start : start + record.size]
-        if record.is_private:
-            target = target.view(base.dtype).as_strided(base.shape, base.stride())
-        else:
-            base = base.as_strided((base.numel(),), (1,), 0).view(torch.uint8)
+        base = record.base
+        if not record.is_private and (base.dtype in uncopyable or not base.is_contiguous()):
+            base = storages.as_bytes(base)
+        target = typed[base.dtype].as_strided(base.shape, base.stride(), start // base.itemsize)
         target.copy_(base, True)
-        parts.append(whole[start : start + record.size])
+        parts.append(torch._C.StorageBase.__getitem__(whole, slice(start, start + record.size)))
         start += _room_for(record)
     devices = {it.base.get_device() for it in batch}
     return parts, [torch.npu.current_stream(it) for it in devices]
@@ -99,6 +100,7 @@ class Writer:
         self.records: dict[str, _Record] = {}
         #: The storages that the file is to name as the CPU's.
         self._as_host: set[int] = set()
+        self._locations: dict[Any, str] = {}
         self._zip_file = zip_file
         self._staged: Generator[Any, None, None] | None = None
 
@@ -141,14 +143,15 @@ class Writer:
         return record
 
     def _identify(self, obj: Any, storage: Any, identify: Any) -> tuple[Any, ...]:
-        record = self._record_of(storage)
+        record, device = self._record_of(storage), storage.device
         shown, width = record.placeholder, 1
         if obj is not storage:
             shown, width = storages.typed(shown, obj.dtype), obj.dtype.itemsize
         kind, storage_type, key, _, _ = identify(shown)
         self.records[f"data/{key}"] = record
-        is_host = storage._cdata in self._as_host
-        location = "cpu" if is_host else torch.serialization.location_tag(storage)
+        if device not in self._locations:
+            self._locations[device] = torch.serialization.location_tag(storage)
+        location = "cpu" if storage._cdata in self._as_host else self._locations[device]
         return kind, storage_type, key, location, record.size // width
 
     def _reduce(self, tensor: Any) -> Any:
@@ -176,7 +179,7 @@ class Writer:
                     if type(obj) in _NEVER_STORAGES:
                         return None
                     storage = storages.untyped(obj) if isinstance(obj, kinds) else None
-                    if storage is None or storage.device.type != "npu":
+                    if storage is None or not storages.is_on_npu(storage):
                         return identify(pickler, obj)
                     return writer._identify(obj, storage, identify.__get__(pickler))
 

@@ -51,7 +51,7 @@ from __future__ import annotations
 from npu_compat._torch.machine import has_ipc
 from npu_compat.plugin import Patch, Wrap
 
-from . import _ipc, _loopback, _marks, _reducers, _reproducers
+from . import _loopback, _marks, _reducers, _reproducers
 
 
 def _edits() -> list[Wrap]:

@@ -52,30 +52,32 @@ def follows_device(tensor: Any) -> bool:
     return can_move and tensor.dtype not in dtypes_without_storage_class()
 
 
-def reduce(tensor: Any, device: Any) -> Reduction:
+def reduce(tensor: Any, device: Any, host: Any = None) -> Reduction:
+    """`host` has the tensor's values, if they have been fetched."""
     torch.utils.hooks.warn_if_has_hooks(tensor)
     if isinstance(tensor, torch.nn.Parameter):
-        rebuild, args = _reduce_values(tensor.detach(), device, False)
+        rebuild, args = _reduce_values(tensor, device, host, False)
         return torch._utils._rebuild_parameter, (Call(rebuild, *args), tensor.requires_grad, None)
-    return _reduce_values(tensor.detach(), device, tensor.requires_grad)
+    return _reduce_values(tensor, device, host, tensor.requires_grad)
 
 
-def _reduce_values(tensor: Any, device: Any, requires_grad: bool) -> Reduction:
+def _reduce_values(tensor: Any, device: Any, host: Any, requires_grad: bool) -> Reduction:
     if not follows_device(tensor):
-        return _as_device_storage(tensor, requires_grad)
-    host = tensor.cpu().resolve_conj().resolve_neg()
+        return _as_device_storage(tensor.detach(), requires_grad)
+    if host is None:
+        host = tensor.detach().cpu().resolve_conj().resolve_neg()
     storage = Call(torch.storage._load_from_bytes, _as_legacy_file(host))
-    place = host.storage_offset(), tuple(host.shape), host.stride()
-    data = Call(torch._utils._rebuild_tensor_v2, storage, *place, False, None)
+    data = Call(
+        torch._utils._rebuild_tensor_v2, storage, 0, tuple(host.shape), host.stride(), False, None
+    )
     to_device = torch._utils._rebuild_device_tensor_from_cpu_tensor
     return to_device, (data, tensor.dtype, device, requires_grad)
 
 
-def _as_legacy_file(host: Any) -> bytes:
-    """What pickling the storage would hold, with one copy of its bytes and no `torch.save`."""
-    storage = host.untyped_storage()
-    values = (ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())
-    return b"".join((_header(host.dtype, storage.nbytes() // host.element_size()), values))
+def _as_legacy_file(dense: Any) -> bytes:
+    """What pickling its storage would hold, with one copy of the bytes and no `torch.save`."""
+    values = (ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())
+    return b"".join((_header(dense.dtype, dense.numel()), values))
 
 
 @functools.lru_cache(maxsize=256)

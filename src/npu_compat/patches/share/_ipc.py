@@ -31,17 +31,16 @@ class NotShareable(RuntimeError):
 
 
 @functools.cache
-def _why_machine_cannot_share() -> str | None:
+def why_machine_cannot_share() -> str | None:
     return too_old_for_ipc() if has_ipc() else f"torch_npu {torch_npu.__version__} has no IPC"
 
 
 def why_not_shareable(tensor: Any) -> str | None:
     """What torch_npu's reducer would not notice by itself."""
-    if has_ipc() and not tensor.untyped_storage().nbytes():
-        return None
+    reason = why_machine_cannot_share()
     if tensor.is_conj() or tensor.is_neg():
-        return "the tensor is a lazily conjugated or negated view"
-    return _why_machine_cannot_share()
+        reason = "the tensor is a lazily conjugated or negated view"
+    return None if reason and has_ipc() and not tensor.untyped_storage().nbytes() else reason
 
 
 def reduce(reducer: Function, tensor: Any) -> Any:

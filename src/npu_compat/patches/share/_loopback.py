@@ -37,10 +37,10 @@ class _Message(NamedTuple):
     event_handle: Any
     event_sync_required: bool
 
-    @property
-    def key(self) -> Hashable:
-        place = self.storage_handle, self.storage_offset_bytes, self.storage_size_bytes
-        return self.ref_counter_handle, place
+
+def _key(args: tuple[Any, ...]) -> Hashable:
+    """The counter file, and the storage's handle, size and offset."""
+    return args[11], args[7:10]
 
 
 _sent = WeakStorages()
@@ -55,12 +55,12 @@ def is_message(args: tuple[Any, ...]) -> bool:
 
 
 def note(tensor: Any, args: tuple[Any, ...]) -> None:
+    """This runs for each tensor that is sent, so it makes no `_Message`."""
     if not is_message(args) or args[7] is None:
         return
-    message, storage = _Message._make(args), tensor.untyped_storage()
-    if message.ref_counter_handle not in _released:
-        _released[message.ref_counter_handle] = bytearray()
-    key, slot = message.key, message.ref_counter_offset
+    storage, key, slot = tensor.untyped_storage(), _key(args), args[12]
+    if args[11] not in _released:
+        _released[args[11]] = bytearray()
     first = _sent.note_of(key, storage)
     if first is None or slot < first[0]:
         _sent.put(key, storage, (slot, storage.data_ptr()))
@@ -84,7 +84,7 @@ def rebuild(original: Function, *args: Any) -> Any:
 
 
 def _take_back(message: _Message) -> Any:
-    storage, first = _sent.get(message.key)
+    storage, first = _sent.get(_key(message))
     _release_once(message.ref_counter_handle, message.ref_counter_offset)
     if storage is None or message.ref_counter_offset < first[0] or storage.data_ptr() != first[1]:
         raise RuntimeError(

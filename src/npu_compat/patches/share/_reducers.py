@@ -7,12 +7,12 @@ import io
 from types import BuiltinFunctionType
 from typing import Any
 
-from npu_compat._core import environ
 from npu_compat._torch.machine import has_ipc
 from npu_compat._torch.modules import is_from_torch_npu, stock, torch
-from npu_compat.plugin import Function, record_use, warn
+from npu_compat.plugin import Function, record_use, setting, warn
 
 from . import _by_value, _ipc, _loopback, _marks
+from ._batch import Batches
 
 _warned: set[str] = set()
 
@@ -22,13 +22,17 @@ class _Sender:
 
     def __init__(self, is_buffered: bool) -> None:
         self.is_buffered = is_buffered
-        #: While a message goes into a buffer, the devices to wait for once it is whole.
-        self.unawaited: set[int] | None = None
+        self.begin(None, None)
         self._devices: dict[int, Any] = {}
+
+    def begin(self, message: Any, unawaited: set[int] | None) -> None:
+        """`unawaited` gathers the devices to wait for once the message is whole."""
+        self._message, self._unawaited = message, unawaited
+        self._batches: Batches | None = None
 
     @functools.cached_property
     def _mode(self) -> str:
-        mode = environ.read("NPU_COMPAT_SHARE").lower() or "auto"
+        mode = setting("NPU_COMPAT_SHARE").lower() or "auto"
         if mode in ("auto", "ipc", "copy"):
             return mode
         _warn_once("mode", f"NPU_COMPAT_SHARE: {mode!r} is not auto, ipc or copy; using auto.")
@@ -49,10 +53,10 @@ class _Sender:
             except _ipc.NotShareable as refusal:
                 self._accept(refusal, tensor)
             else:
-                if self.unawaited is None:
+                if self._unawaited is None:
                     _ipc.wait_for_writes(tensor.get_device())
                 else:
-                    self.unawaited.add(tensor.get_device())
+                    self._unawaited.add(tensor.get_device())
                 return reduction
         return self._copy(registered, tensor)
 
@@ -75,7 +79,10 @@ class _Sender:
                 probe = registered(torch.empty(0, dtype=torch.uint8, device=tensor.device))
                 if _loopback.is_message(probe[1]):
                     self._devices[index] = _by_value.device_of(probe, index)
-        return _by_value.reduce(tensor, self._devices[index])
+        if self._batches is None:
+            copies_all = self._mode == "copy" or _ipc.why_machine_cannot_share()
+            self._batches = Batches(self._message if copies_all else None)
+        return _by_value.reduce(tensor, self._devices[index], self._batches.on_host(tensor))
 
 
 def init_pickler(original: Function, pickler: Any, *args: Any, **kwargs: Any) -> None:
@@ -94,13 +101,14 @@ def init_pickler(original: Function, pickler: Any, *args: Any, **kwargs: Any) ->
 def dump(original: Function, pickler: Any, *args: Any) -> None:
     """One wait serves a whole message, as long as nobody can read it before this returns."""
     sender = vars(pickler).get("_npu_compat_sender")
-    if sender is None or not sender.is_buffered:
+    if sender is None:
         return original(pickler, *args)  # type: ignore[no-any-return]
-    sender.unawaited = devices = set[int]()
+    devices = set[int]()
+    sender.begin(args, devices if sender.is_buffered else None)
     try:
         original(pickler, *args)
     finally:
-        sender.unawaited = None
+        sender.begin(None, None)
     for index in devices:
         _ipc.wait_for_writes(index)
 

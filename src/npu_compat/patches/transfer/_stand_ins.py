@@ -1,4 +1,4 @@
-"""Stand-ins for torch's builtins and classes, which translate devices and pass for the originals."""
+"""Stand-ins for torch's builtins and classes, which translate devices and pass for them."""
 
 from __future__ import annotations
 

@@ -57,7 +57,7 @@ PATCH = Patch(
     fault="refuses or misplaces some files in torch.load",
     edits=_edits,
     symptoms=(
-        "GLOBAL torch_npu.utils.storage._rebuild_npu_tensor was not an allowed global",
+        "GLOBAL torch_npu.… was not an allowed global",
         "RuntimeError: a leaf Variable that requires grad is being used in an in-place operation",
         "TypeError: f must be a string filename in order to use mmap argument",
         "weights_only=True…Attempting to deserialize object on NPU device",

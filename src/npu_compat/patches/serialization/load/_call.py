@@ -34,7 +34,7 @@ thread = _Thread()
 
 def load(original: Function, f: Any, *args: Any, **kwargs: Any) -> Any:
     outer, call, handled = thread.call, Call(), sys.exc_info()[1]
-    if isinstance(f, (str, os.PathLike)):
+    if isinstance(f, str) or hasattr(type(f), "__fspath__"):  # Quicker than asking os.PathLike.
         f = call.path = os.fsdecode(f)
     try:
         thread.call = call

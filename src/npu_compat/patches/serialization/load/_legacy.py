@@ -5,6 +5,7 @@ torch_npu loads them on the CPU, and then moves only the tensors in plain contai
 
 from __future__ import annotations
 
+import functools
 import pickle
 from typing import Any
 
@@ -18,6 +19,7 @@ from ._call import Call, thread
 _RAW = "_npu_compat_raw"
 # A pickled storage names its device within this many bytes.
 _HEADER_SIZE = 512
+_MARK = tiles.PLAIN_ROWS.encode()
 
 
 def load(original: Function, f: Any, map_location: Any, *args: Any, **kwargs: Any) -> Any:
@@ -27,20 +29,30 @@ def load(original: Function, f: Any, map_location: Any, *args: Any, **kwargs: An
     start = f.tell()
     header = f.read(_HEADER_SIZE)
     f.seek(start)
-    call.may_hold_tiles = tiles.PLAIN_ROWS.encode() not in header
-
-    def read(place: Any) -> Any:
-        call.late_copies = []
-        result = original(f, place, *args, **kwargs)
-        for tensor, source in call.late_copies:
-            tensor.data.copy_(source)
-        if b"npu:" in header and call.may_hold_tiles and torch.is_storage(result):
-            setattr(storages.untyped(result), _RAW, True)
-        return result
-
+    call.may_hold_tiles = _MARK not in header
     # The still older tar files can be rebuilt on the CPU only.
-    if not _is_ignored(call, map_location) or not header.startswith(pickle.PROTO):
-        return read(map_location)
+    asked = call.map_location
+    if asked is not map_location and _may_name_an_npu(asked) and header.startswith(pickle.PROTO):
+        read = functools.partial(_read, call, original, f, args, kwargs)
+        result = _placed(call, read, f, map_location)
+    else:
+        result = _read(call, original, f, args, kwargs, map_location)
+    if b"npu:" in header and call.may_hold_tiles and torch.is_storage(result):
+        setattr(storages.untyped(result), _RAW, True)
+    return result
+
+
+def _read(call: Call, original: Function, f: Any, args: Any, kwargs: Any, map_location: Any) -> Any:
+    call.late_copies = []
+    result = original(f, map_location, *args, **kwargs)
+    for tensor, source in call.late_copies:
+        tensor.data.copy_(source)
+    return result
+
+
+def _placed(call: Call, read: Function, f: Any, map_location: Any) -> Any:
+    """torch_npu has put "cpu" in the place of the caller's `map_location`."""
+    start = f.tell()
     if is_started():  # An earlier operator's failure must not pass for this file's.
         torch.npu.current_stream().synchronize()
     unchecked = torch._utils._sparse_tensors_to_validate
@@ -57,12 +69,10 @@ def load(original: Function, f: Any, map_location: Any, *args: Any, **kwargs: An
     return result
 
 
-def _is_ignored(call: Call, map_location: Any) -> bool:
-    """Whether torch_npu has put "cpu" in the place of a `map_location` that may name an NPU."""
-    asked = call.map_location
-    if isinstance(asked, (str, torch.device)) and not str(asked).startswith("npu"):
-        return False
-    return asked is not None and asked is not map_location
+def _may_name_an_npu(map_location: Any) -> bool:
+    if isinstance(map_location, (str, torch.device)):
+        return str(map_location).startswith("npu")
+    return map_location is not None
 
 
 def _honoured(map_location: Any) -> Any:
@@ -87,7 +97,7 @@ def set_from_file(original: Function, storage: Any, *args: Any) -> Any:
 
     JIT mode refuses that tensor, and torch_npu before 2.6 misreads it.
     """
-    if storage.device.type != "npu" or not storage.nbytes():
+    if not storages.is_on_npu(storage) or not storage.nbytes():
         return original(storage, *args)
     base = storages.base_of(storage)
     if storages.is_private(base):

@@ -1,0 +1,100 @@
+"""Every wrapper is held to its original. Uses are counted, and order does not matter."""
+
+import copy
+import functools
+import importlib
+import inspect
+import itertools
+import pickle
+import sys
+from types import FunctionType
+
+import pytest
+import torch
+from support import fractal, matrix, needs_torch, packed, pin_saves, python, reloaded, round_trip
+
+import npu_compat
+from npu_compat import Wrap
+from npu_compat._core import catalogue
+from npu_compat._torch.modules import TRANSFER
+
+
+def look_up(target):
+    module, path = target.split(":")
+    return functools.reduce(getattr, path.split("."), sys.modules[module])
+
+
+def parameters(function):
+    code = function.__code__
+    count = code.co_argcount + code.co_kwonlyargcount
+    count += bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    shape = code.co_posonlyargcount, code.co_argcount, function.__defaults__
+    return code.co_varnames[:count], shape, function.__kwdefaults__
+
+
+def appearance(function):
+    seen = [function.__name__, function.__qualname__, function.__doc__]
+    if isinstance(inspect.unwrap(function), FunctionType):
+        seen += [function.__module__, inspect.signature(function), parameters(function)]
+    return seen
+
+
+@pytest.mark.parametrize("name", catalogue.built_in())
+def test_a_wrapper_shows_and_takes_what_its_original_did(name):
+    patch = catalogue.built_in()[name]
+    if patch.waits_for == TRANSFER:
+        importlib.import_module(TRANSFER)
+    edits = [it for it in patch.edits() if it.target.split(":")[0] in sys.modules]
+    replaced = {it.target for it in edits if not isinstance(it, Wrap)}
+    wraps = [it for it in edits if it.target not in replaced]
+    originals = [look_up(it.target) for it in wraps]
+    before = list(map(appearance, originals))
+    assert npu_compat.apply(name, force=True)[name].state == "active"
+    for edit, original, seen in zip(wraps, originals, before):
+        wrapper = look_up(edit.target)
+        assert wrapper is not original or edit.keep_identity, edit.target
+        if not edit.new_signature:
+            assert appearance(wrapper) == seen, edit.target
+            continue
+        old = inspect.signature(original).parameters.values()
+        named = [it.name for it in old if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
+        inspect.signature(wrapper).bind_partial(**dict.fromkeys(named))
+
+
+def test_projects_can_tell_that_load_takes_weights_only():
+    npu_compat.apply("all", force=True)
+    assert "weights_only" in torch.load.__code__.co_varnames
+
+
+@needs_torch("2.7")
+@pytest.mark.parametrize("order", list(itertools.permutations(["pinned", "pickle", "load"])))
+def test_the_order_of_apply_changes_nothing(order):
+    for name in order:
+        npu_compat.apply(name)
+    pin_saves()
+    assert str(reloaded(fractal(matrix(), "npu:1")).device) == "npu:1"
+
+
+def uses():
+    return {name: it.uses for name, it in npu_compat.status().items() if it.uses}
+
+
+def test_uses_counts_only_the_calls_that_took_a_patchs_path():
+    npu_compat.apply()
+    on_cpu, on_npu = torch.ones(2), packed()
+    round_trip(pickle.loads(pickle.dumps(reloaded(copy.deepcopy(on_cpu)))))
+    assert uses() == {}
+    round_trip([copy.deepcopy(on_npu), on_npu, copy.deepcopy(on_npu)][1])
+    assert uses() == {"deepcopy": 2, "share": 1}
+
+
+def test_the_counts_are_logged_at_exit():
+    code = """
+import copy, logging
+logging.basicConfig(level="INFO")
+import torch, torch_npu
+copy.deepcopy(torch.ones(2).npu())
+"""
+    log = python(code).stderr
+    assert "INFO:npu_compat:patches used: deepcopy 1\n" in log
+    assert "get env" not in log
