@@ -34,7 +34,10 @@ def needs_torch(version):
 
 
 class Tagged(torch.Tensor):
-    def new_empty(self, *args, **kwargs):  # deepcopy needs it.
+    def clone(self):  # deepcopy needs these two.
+        return super().clone().as_subclass(Tagged)
+
+    def new_empty(self, *args, **kwargs):
         return super().new_empty(*args, **kwargs).as_subclass(Tagged)
 
 

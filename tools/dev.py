@@ -9,19 +9,26 @@ import tempfile
 from pathlib import Path
 
 import environments
-from environments import RUNTIME, TESTING, UV, install, install_project, plain, run
+from environments import ROOT, RUNTIME, TESTING, UV, install, install_project, plain, run
 
 DEMO_RELEASE = "2.7.1"
 TEST_RELEASES = ["2.7.1", "2.13.0"]
-OLDEST = ["wrapt==1.14.0", "packaging==21.0", "importlib-metadata==4.6.0"]
+OLDEST = ["packaging==21.0"]
 TOOLS = ["ruff==0.17.8", "mypy==2.5.0", UV, *RUNTIME, *TESTING]
-TRANSFORMERS = "transformers>=4.57,<6"
+FOR_JOBS = ["transformers>=4.57,<6", "accelerate", "peft", "ray", "safetensors"]
+#: The simulator's own tests and the whole jobs are written for these.
+OLDEST_WITH_JOBS = (2, 7)
 
 
 def with_project(release: str) -> Path:
     python = environments.with_torch_npu(release)
     install_project(python)
     return python
+
+
+def with_jobs(release: str) -> Path:
+    install(environments.with_torch(release), *FOR_JOBS)
+    return with_project(release)
 
 
 def simulate(python: Path, *arguments: object) -> None:
@@ -47,15 +54,29 @@ def test_core() -> None:
         run(python, "-m", "pytest", "-q", "-n2", "tests/core")
 
 
+def test_without_torch_npu() -> None:
+    base = environments.with_torch(TEST_RELEASES[-1])
+    install(base, "safetensors")
+    install_project(python := environments.beside(base, "laptop"))
+    run(python, "-m", "pytest", "-q", "tests/laptop")
+
+
 def test(releases: list[str]) -> None:
     lint()
     test_core()
+    test_without_torch_npu()
     pythons = []
     with tempfile.TemporaryDirectory() as folder:
-        for release in TEST_RELEASES + releases:
-            pythons.append(python := with_project(release))
-            print(f"Testing on torch_npu {release}", flush=True)
-            simulate(python, "-m", "pytest", "-q", "-n2", "tests/device", f"--exchange={folder}")
+        for release in dict.fromkeys(TEST_RELEASES + releases):
+            has_jobs = environments.line_of(release) >= OLDEST_WITH_JOBS
+            pythons.append(python := (with_jobs if has_jobs else with_project)(release))
+            install(python, "--no-deps", "--reinstall", ROOT / "examples/acme")
+            suites = ["device", *["simulator", "jobs"] * has_jobs]
+            suites += ["stress"] * (release in TEST_RELEASES)
+            print(f"Testing on torch_npu {release}: {', '.join(suites)}", flush=True)
+            paths = [f"tests/{it}" for it in suites]
+            options = "-q", "-n2", "--dist=worksteal", f"--exchange={folder}"
+            simulate(python, "-m", "pytest", *options, *paths)
         for python in pythons[:-1]:  # These have yet to read what the later ones wrote.
             exchange = "tests/device/test_exchange.py", f"--exchange={folder}"
             simulate(python, "-m", "pytest", "-q", *exchange)
@@ -63,17 +84,16 @@ def test(releases: list[str]) -> None:
 
 def test_installs_and_examples(releases: list[str]) -> None:
     for release in releases or TEST_RELEASES[-1:]:
-        python = with_project(release)
+        python = with_jobs(release)
         tools = plain("tools", *TOOLS)
         run(tools, "-m", "pytest", "-q", "-n2", "tests/installs", UNDER_TEST=str(python))
-        install(python, TRANSFORMERS)
         simulate(python, "examples/distilgpt2.py")
-        simulate(python, "benchmarks/run.py", "--sizes", "1 MiB", "--seconds", "0")
+        simulate(python, "benchmarks/run.py", "--quick")
 
 
 def benchmark(releases: list[str]) -> None:
     for release in releases or [DEMO_RELEASE]:
-        simulate(with_project(release), "benchmarks/run.py")
+        simulate(with_jobs(release), "benchmarks/run.py")
 
 
 COMMANDS = {

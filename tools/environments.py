@@ -128,17 +128,22 @@ def site_packages(python: Path) -> Path:
     return next(python.parent.parent.glob("lib/python3.??/site-packages"))
 
 
-def with_torch_npu(release: str) -> Path:
-    base = with_torch(release)
+def beside(base: Path, name: str, *wheels: str) -> Path:
+    """A small environment that sees all of `base`, and has these wheels without their needs."""
 
     def build(folder: Path) -> None:
         python = folder / "bin/python"
         uv("venv", "--python", base, folder)
         (site_packages(python) / "torch.pth").write_text(f"{site_packages(base)}\n")
-        # Most wheels ask for a "+cpu" build of torch by name.
-        install(python, "--no-deps", f"torch_npu=={release}")
+        if wheels:
+            install(python, "--no-deps", *wheels)
 
-    return build_once(f"torch_npu-{release}", [PYTHON, torch_for(release)], build)
+    return build_once(name, [PYTHON, base.parent.parent.name.removeprefix("torch-")], build)
+
+
+def with_torch_npu(release: str) -> Path:
+    """Most wheels ask for a "+cpu" build of torch by name."""
+    return beside(with_torch(release), f"torch_npu-{release}", f"torch_npu=={release}")
 
 
 @functools.cache

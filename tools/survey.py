@@ -23,6 +23,9 @@ import overrides
 
 from npu_compat._core.releases import KNOWN
 
+#: Those whose edits make up the map in docs/architecture.md.
+MAPPED_RELEASES = ("2.7.1", "2.10.0.post4", "2.13.0")
+
 
 def ask(release: str, *arguments: object) -> Any:
     python = environments.with_torch_npu(release)
@@ -65,6 +68,14 @@ def complaints(release: str, rows: list[outcomes.Row]) -> list[str]:
     ]
 
 
+def record_edits() -> None:
+    script = outcomes.ROOT / "tools/list_edits.py"
+    found = [ask(it, "simulate", "{python}", script) for it in MAPPED_RELEASES]
+    targets = {name: [target for it in found for target in it[name]] for name in outcomes.PATCHES}
+    text = json.dumps({name: list(dict.fromkeys(it)) for name, it in targets.items()}, indent=1)
+    generate.EDITS.write_text(text + "\n")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("releases", nargs="*", metavar="RELEASE")
@@ -102,6 +113,7 @@ def main() -> int:
         overrides.write(listed)
         if not arguments.keep:
             environments.remove_all_but(before)
+    record_edits()
     generate.main()
     print(*problems, sep="\n")
     return int(bool(problems))

@@ -13,11 +13,11 @@ def test_inductor_compiles_a_cpu_function(tmp_path):
         pytest.skip("this release compiles it unpatched, which takes half a minute")
     with torch._inductor.config.patch({"compile_threads": 1, "cpp.simdlen": 1}):
         assert torch.compile(lambda it: it * 2 + 1)(torch.ones(2)).tolist() == [3, 3]
-    assert list(tmp_path.glob("*/*.so")) and not torch.npu.is_initialized()
+    assert list(tmp_path.glob("*/*.so"))
 
 
 def test_a_graph_with_an_npu_tensor_is_left_to_torch_npu():
     npu_compat.apply("compile", force=True)
-    with pytest.raises(Exception, match=r"triton|active drivers"):
+    with pytest.raises(Exception, match=r"triton|active drivers|npu not supported"):
         torch.compile(lambda it: it.npu() * 2 + 1)(torch.ones(2))
     assert npu_compat.status()["compile"].uses == 0

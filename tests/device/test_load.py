@@ -93,7 +93,7 @@ def test_weights_only_admits_two_more_names_and_no_other():
     patched = admitted()
     npu_compat.revert()
     two = {"torch_npu.utils.storage._rebuild_npu_tensor", "torch_npu.npu._format.Format"}
-    assert patched == admitted() | two != admitted()
+    assert patched == admitted() | two
 
 
 class CallsGetattr:

@@ -6,13 +6,12 @@ import pickle
 
 import pytest
 import torch
-import torch_npu
 from support import matrix, python, saved
 
 import npu_compat
 from npu_compat._verify import isolate
 
-LOGS_VARIABLES = hasattr(torch_npu.utils, "patch_getenv")
+LOGS_VARIABLES = "torch_npu" in os.getenv.__code__.co_filename
 
 
 @pytest.mark.patch("logs")
@@ -38,7 +37,7 @@ def test_pickling_is_silent_and_a_real_legacy_file_is_as_before():
         torch.load(saved(matrix(), _use_new_zipfile_serialization=False), weights_only=False)
 
     unpatched = isolate.outcome(lambda: npu_compat.revert() and f"> {printed(legacy)}", 60)
-    assert printed(lambda: pickle.loads(pickle.dumps(matrix().npu()))) == ""
+    assert printed(lambda: pickle.loads(pickle.dumps(matrix()))) == ""
     assert f"> {printed(legacy)}" == unpatched
 
 

@@ -1,6 +1,7 @@
 """`torch.compile` of a function of CPU tensors fails, unless triton-ascend is installed.
 
-**Cause.** torch_npu loads its own Inductor back end before it compiles any graph.
+**Cause.** torch_npu loads its own Inductor back end before it compiles any graph. Some releases
+also put the NPU in a table of devices, which Inductor fills with its own only if it is empty.
 
 **With the patch**, where triton-ascend is missing, a graph with no NPU tensor is compiled by stock
 Inductor. Everything else goes to torch_npu as before.
@@ -18,6 +19,7 @@ from npu_compat._torch.modules import is_from_torch_npu, stock, torch
 from npu_compat.plugin import Function, Patch, Wrap, record_use
 
 _TARGET = "torch:_TorchCompileInductorWrapper.__call__"
+_DEVICES = "torch._inductor.codegen.common"
 
 
 @functools.cache
@@ -39,16 +41,34 @@ def _compile(original: Function, backend: Any, graph: Any, inputs: Any, **option
     return stock(_TARGET)(backend, graph, inputs, **options)
 
 
+def _overrides_for(original: Function, device: str) -> Any:
+    try:
+        return original(device)
+    except KeyError:
+        importlib.import_module("torch._inductor.codegen.cpu_device_op_overrides")
+    return original(device)
+
+
 def _edits() -> list[Wrap]:
     is_overridden = is_from_torch_npu(torch._TorchCompileInductorWrapper.__call__)
-    return [Wrap(_TARGET, _compile)] if is_overridden else []
+    edits = [Wrap(_TARGET, _compile)] if is_overridden else []
+    if hasattr(sys.modules.get(_DEVICES), "get_device_op_overrides"):
+        # Other modules hold it by name.
+        edits.append(
+            Wrap(f"{_DEVICES}:get_device_op_overrides", _overrides_for, keep_identity=True)
+        )
+    return edits
+
+
+def inductor_knows_the_cpu() -> None:
+    getattr(sys.modules.get(_DEVICES), "get_device_op_overrides", str)("cpu")
 
 
 def cpu_function() -> None:
     """It stops where Inductor would start, which would take a C++ compiler and half a minute."""
     from unittest import mock
 
-    if not _edits():
+    if not is_from_torch_npu(torch._TorchCompileInductorWrapper.__call__):
         return
     with mock.patch("torch._inductor.compile_fx.compile_fx", lambda graph, *_, **__: graph):
         backend = torch._TorchCompileInductorWrapper("default", None, None)
@@ -62,7 +82,8 @@ PATCH = Patch(
     edits=_edits,
     symptoms=(
         "No module named 'triton'",
+        "return device_op_overrides_dict[device]",
         "RuntimeError: 0 active drivers ([]). There should only be one",
     ),
-    reproducers=(cpu_function,),
+    reproducers=(cpu_function, inductor_knows_the_cpu),
 )

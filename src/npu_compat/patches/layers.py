@@ -79,6 +79,7 @@ PATCH = Patch(
     edits=_edits,
     symptoms=(
         "TypeError: _lstm_forward() got an unexpected keyword argument 'input'",
+        "permute_hidden(__torch__.torch.nn.modules.rnn.LSTM self",
         "ValueError: SyncBatchNorm expected input tensor to be on NPU or GPU",
     ),
     reproducers=(
