@@ -52,3 +52,8 @@ def test_imports_go_one_way(layer, forbidden):
     inside = [name for name in MODULES if name.startswith(f"npu_compat.{layer}")]
     reached = {f"{it}.".split(".")[1] for name in inside for it in IMPORTS[name]}
     assert inside and not reached & set(forbidden)
+
+
+def test_the_guide_shows_the_example_that_ci_installs():
+    example = (outcomes.ROOT / "examples/acme/acme_patches.py").read_text().split('"""\n\n')[1]
+    assert example in (outcomes.ROOT / "docs/writing-a-patch.md").read_text(encoding="utf-8")
