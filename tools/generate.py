@@ -16,6 +16,8 @@ from outcomes import BY_SOURCE, PATCHES, ROOT
 EDITS = ROOT / "tools/edits.json"
 START, END = "<!-- Written by tools/generate.py, from here -->", "<!-- to here -->"
 MOST_TARGETS = 12
+#: Those whose edits make up the map in docs/architecture.md.
+MAPPED_RELEASES = ("2.7.1", "2.10.0.post4", "2.13.0")
 
 
 def table(*rows: Sequence[str]) -> str:

@@ -23,9 +23,6 @@ import overrides
 
 from npu_compat._core.releases import KNOWN
 
-#: Those whose edits make up the map in docs/architecture.md.
-MAPPED_RELEASES = ("2.7.1", "2.10.0.post4", "2.13.0")
-
 
 def ask(release: str, *arguments: object) -> Any:
     python = environments.with_torch_npu(release)
@@ -70,7 +67,7 @@ def complaints(release: str, rows: list[outcomes.Row]) -> list[str]:
 
 def record_edits() -> None:
     script = outcomes.ROOT / "tools/list_edits.py"
-    found = [ask(it, "simulate", "{python}", script) for it in MAPPED_RELEASES]
+    found = [ask(it, "simulate", "{python}", script) for it in generate.MAPPED_RELEASES]
     targets = {name: [target for it in found for target in it[name]] for name in outcomes.PATCHES}
     text = json.dumps({name: list(dict.fromkeys(it)) for name, it in targets.items()}, indent=1)
     generate.EDITS.write_text(text + "\n")

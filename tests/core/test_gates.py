@@ -66,7 +66,7 @@ def test_every_override_has_a_verdict_and_every_verdict_an_override():
 
 
 def test_a_verdict_names_a_real_patch_or_test():
-    tests = (outcomes.ROOT / "tests/device/test_overrides.py").read_text()
+    tests = (outcomes.ROOT / "tests/device/on_the_cpu.py").read_text()
     for verdict in overrides.verdicts():
         if verdict.kind == "mended":
             assert set(verdict.detail.split(", ")) <= outcomes.PATCHES.keys()

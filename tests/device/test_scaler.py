@@ -1,5 +1,6 @@
 import pytest
 import torch
+from ranks import on_ranks
 from torch.distributed.fsdp import sharded_grad_scaler
 
 pytestmark = pytest.mark.patch("scaler")
@@ -25,3 +26,19 @@ def test_the_sharded_scaler_takes_a_device(args, options):
     options = options and {**options, "init_scale": 4.0}
     scaler = sharded_grad_scaler.ShardedGradScaler(*args, **options)
     assert scaler.scale(torch.ones(1).npu()).item() == 4
+
+
+@pytest.mark.parametrize("overflows", [False, True])
+def test_ranks_agree_on_an_overflow_in_offloaded_gradients(overflows):
+    def step(rank):
+        # Stock torch too reads the scale on the CPU without waiting for its copy.
+        to = torch.Tensor.to
+        torch.Tensor.to = lambda *args, non_blocking=False, **kwargs: to(*args, **kwargs)
+        weight, scaler = torch.nn.Parameter(torch.ones(1)), sharded_grad_scaler.ShardedGradScaler()
+        scaler.scale(torch.ones(1).npu())
+        weight.grad = torch.tensor([torch.inf if rank and overflows else scaler.get_scale()])
+        scaler.step(torch.optim.SGD([weight], 1))
+        scaler.update()
+        return weight.item(), scaler.get_scale()
+
+    assert on_ranks(2, step) == [(1, 2**15) if overflows else (0, 2**16)] * 2

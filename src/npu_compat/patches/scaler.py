@@ -1,12 +1,14 @@
-"""`torch.npu.amp.GradScaler` cannot resume from the state of a stock scaler, and
-`ShardedGradScaler` does not take `device`.
+"""`torch.npu.amp.GradScaler` cannot resume from the state of a stock scaler. On older releases
+`ShardedGradScaler` does not take `device`; and with gradients offloaded to the CPU, **a rank can
+miss another's overflow**, and step while that one does not.
 
 **Cause.** torch_npu's scaler has an option of its own, `dynamic`, and expects it in every state. It
-puts its own class in `ShardedGradScaler`'s place, as some chips report overflow by a flag.
+puts its own class in `ShardedGradScaler`'s place, as some chips report overflow by a flag. That
+class copies the ranks' verdict to the CPU before it has waited for it.
 
 **With the patch**, a state without `dynamic` leaves that option as it is. `ShardedGradScaler` takes
-a device, first or by keyword, as in stock torch. The class finds the device from the loss, as
-before.
+a device, first or by keyword, as in stock torch; it still finds the device from the loss. The
+verdict stays on the NPU, where it is waited for.
 """
 
 from __future__ import annotations
@@ -36,13 +38,22 @@ def _init_sharded(
     return original(self, *args, **kwargs)
 
 
+def _overflows(original: Function, scaler: Any, *args: Any, **kwargs: Any) -> Any:
+    flags, device = original(scaler, *args, **kwargs), scaler._scale.device
+    if device.type != "npu" or not any(it.is_cpu for it in flags.values()):
+        return flags
+    record_use("scaler")
+    return {key: it.to(device) if it.is_cpu else it for key, it in flags.items()}
+
+
 def _edits() -> list[Wrap]:
     edits = [Wrap("torch_npu.npu.amp:GradScaler.load_state_dict", _load_state)]
     module = sys.modules.get("torch.distributed.fsdp.sharded_grad_scaler")
     sharded: Any = getattr(module, "ShardedGradScaler", None)
     if is_from_torch_npu(sharded) and "device" not in sharded.__init__.__code__.co_varnames:
-        target = f"{sharded.__module__}:{sharded.__name__}.__init__"
-        edits.append(Wrap(target, _init_sharded, new_signature=True))
+        owner = f"{sharded.__module__}:{sharded.__name__}"
+        edits.append(Wrap(f"{owner}.__init__", _init_sharded, new_signature=True))
+        edits.append(Wrap(f"{owner}._unscale_grads_", _overflows))
     return edits
 
 

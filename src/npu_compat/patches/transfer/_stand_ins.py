@@ -117,4 +117,5 @@ def edits() -> Iterator[Edit]:
         elif _is_from_transfer(proxy):
             yield Replace(f"torch:{name}", _translating_class(proxy.__wrapped__))
     yield Replace("torch:get_autocast_gpu_dtype", torch.npu.get_autocast_dtype)
+    yield Replace("torch:set_autocast_gpu_dtype", torch.npu.set_autocast_dtype)
     yield Wrap("torch.jit:script", _script)
