@@ -4,6 +4,7 @@ Run it on the simulator with NPU_COMPAT=off. Each name has what replaced it, and
 stock's parameters: "same", "more", "other", or "unknown" where either has no signature.
 """
 
+import contextlib
 import importlib
 import inspect
 import json
@@ -19,8 +20,13 @@ WATCHED = ("torch", "os", "sys", "warnings", "multiprocessing", "logging")
 INHERITING = ("Tensor", "UntypedStorage")
 
 
+def load(module: str) -> None:
+    with contextlib.suppress(TypeError):  # On 2.12.0rc1, transfer_to_npu fails part of the way.
+        importlib.import_module(module)
+
+
 def modules_that_they_import() -> list[str]:
-    importlib.import_module(TRANSFER)
+    load(TRANSFER)
     return [name for name, it in list(sys.modules.items()) if name == getattr(it, "__name__", "")]
 
 
@@ -64,7 +70,7 @@ def main() -> None:
     report, before = [], snapshot()
     stock = dict(before)
     for source in "torch_npu", TRANSFER:
-        importlib.import_module(source)
+        load(source)
         after = snapshot()
         for name in sorted(before.keys() & after.keys() & stock.keys()):
             if before[name] is not after[name]:

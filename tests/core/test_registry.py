@@ -37,8 +37,8 @@ class Bench:
         self.registry.patches = {name: Patch(name, "is at fault", it) for name, it in edits.items()}
 
     def edits(self, name):
-        def wrapper(original):
-            return [*original(), name]
+        def wrapper(original, *args):
+            return [*original(*args), name]
 
         for function in TARGETS[name]:
             yield Wrap(f"subject:{function}", wrapper, keep_identity=function == "pickled")

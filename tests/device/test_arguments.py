@@ -1,5 +1,3 @@
-import os
-
 import pytest
 import torch
 import torch.distributed as dist
@@ -40,7 +38,6 @@ def test_gather_takes_a_rank_in_the_group(device):
             dist.gather_object(0, objects, 2, group, group_dst=1)
         return tensors and [it.item() for it in tensors] + objects
 
-    os.environ["NPU_COMPAT_SIM_DEVICES"] = "3"
     assert on_ranks(3, gather, device) == [None, None, [1, 2, -1, -2]]
 
 

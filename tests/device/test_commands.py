@@ -28,7 +28,7 @@ def doctor(**variables):
 
 
 def test_doctor_finds_nothing_wrong():
-    report, problems = doctor()
+    report, problems = doctor(NPU_COMPAT_SIM_DEVICES="")
     assert (report["torch_npu"], report["devices"], problems) == (torch_npu.__version__, 2, "")
 
 

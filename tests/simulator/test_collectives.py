@@ -8,11 +8,6 @@ import torch.distributed as dist
 from ranks import on_ranks, outcomes
 
 
-@pytest.fixture(autouse=True)
-def four_devices(monkeypatch):
-    monkeypatch.setenv("NPU_COMPAT_SIM_DEVICES", "4")
-
-
 def own(rank, size=2):
     return torch.arange(size).float().npu() + rank + 1
 

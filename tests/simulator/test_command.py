@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
+from support import python
 
 from npu_compat import simulator
 
@@ -62,8 +62,9 @@ def test_a_bad_setting_is_named(name, value):
 
 
 def test_only_the_visible_devices_count():
-    os.environ.update(NPU_COMPAT_SIM_DEVICES="8", ASCEND_RT_VISIBLE_DEVICES="2,5,7")
-    assert torch.npu.device_count() == 3
+    code = "import torch, torch_npu; assert torch.npu.device_count() == 3"
+    variables = {"NPU_COMPAT_SIM_DEVICES": "8", "ASCEND_RT_VISIBLE_DEVICES": "2,5,7"}
+    assert python(code, check=False, **variables).returncode == 0
 
 
 def test_an_unknown_counter_is_an_error():

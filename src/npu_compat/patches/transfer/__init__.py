@@ -25,7 +25,7 @@ from collections.abc import Iterator
 
 from npu_compat._torch import samples
 from npu_compat._torch.modules import TRANSFER, torch
-from npu_compat.plugin import Edit, Patch
+from npu_compat.plugin import Edit, NotApplicable, Patch
 
 
 def _edits() -> Iterator[Edit]:
@@ -39,7 +39,10 @@ def cuda_code() -> None:
     """One reproducer for all, as the import takes seconds."""
     import tempfile
 
-    importlib.import_module(TRANSFER)
+    try:
+        importlib.import_module(TRANSFER)
+    except TypeError as error:  # As on 2.12.0rc1.
+        raise NotApplicable(f"transfer_to_npu cannot be imported: {error}") from None
     samples.expect_same(torch.ones(1).cuda("cuda:0"), torch.asarray([1.0], device="cuda:0"))
     with tempfile.TemporaryDirectory() as folder:
         for name in "run_cuda.pt", "run_npu.pt":
