@@ -90,5 +90,7 @@ SOUND = {
     "convert": "",
     "autocast": "",
     "priority": "",
-    "transfer": "",
+    "transfer": """
+        2.12.0rc1
+    """,
 }
