@@ -1,14 +1,13 @@
 """All that a patch's author needs. docs/writing-a-patch.md is the guide."""
 
-from __future__ import annotations
-
+# Annotations are not postponed here: NamedTuple would compile each one, at every import of torch.
 import os
 import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple, Optional, Union
 
 Function = Callable[..., Any]
 
@@ -56,7 +55,7 @@ class Patch(NamedTuple):
     symptoms: Sequence[str] = ()
     #: The torch_npu releases with the fault: a specifier such as ">=2.7,<2.9", or a function of
     #: the version that answers True, False, or None if it does not know.
-    releases: str | Callable[[str], bool | None] = ""
+    releases: Union[str, Callable[[str], Optional[bool]]] = ""
     #: Other packages that must be installed for the fault to show, each with a specifier.
     packages: Mapping[str, str] = {}
     #: Patches that are turned on with this one.

@@ -64,7 +64,7 @@ def _activate() -> None:
     chosen = settings.automatic(registry.patches)
     registry.automatic = chosen.requests
     registry.settle()
-    statuses = registry.status()
+    statuses = registry.status(only_asked=True)
     log_active(statuses)
     atexit.register(_log_uses)
     asked = [statuses[name] for name, request in chosen.requests.items() if request]

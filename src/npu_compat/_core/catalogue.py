@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.metadata
-import re
+import string
 from collections.abc import Mapping
 from typing import NoReturn
 
@@ -37,6 +37,7 @@ BUILT_IN = (
     "transfer",
 )
 
+_LETTERS = set(string.ascii_lowercase + string.digits + "._-")
 Catalogue = Mapping[str, Patch]
 
 
@@ -59,7 +60,7 @@ def everything() -> Catalogue:
                     warn(f"{entry.name} is declared twice; {entry.value} is ignored.")
     patches = dict(built_in())
     for name, entry in sorted(declared.items()):
-        if re.fullmatch(r"[a-z0-9_][a-z0-9_-]*(\.[a-z0-9_-]+)+", name):
+        if "." in name and all(name.split(".")) and name[0] != "-" and set(name) <= _LETTERS:
             patches[name] = _load(name, entry)
         else:
             warn(f"the patch {name!r} is ignored: it needs a lower-case name like 'acme.flash'.")

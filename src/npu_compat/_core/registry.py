@@ -100,8 +100,8 @@ class Registry:
                 self._requests.close(block)
             self.settle()
 
-    def status(self) -> dict[str, Status]:
-        statuses, _ = self._resolve()
+    def status(self, only_asked: bool = False) -> dict[str, Status]:
+        statuses, _ = self._resolve(only_asked)
         with self.lock:
             displaced = {name: it.displaced() for name, it in self._installed.items()}
         for name, it in statuses.items():
@@ -118,9 +118,15 @@ class Registry:
         with self.lock:
             return self._requests.over(self.automatic), dict(self._failures)
 
-    def _resolve(self) -> tuple[dict[str, Status], object]:
-        asked = self._asked()
-        return gates.resolve(self.patches, self._release(), *asked), asked
+    def _resolve(self, only_asked: bool = True) -> tuple[dict[str, Status], object]:
+        """A gate can be slow, so an import does not wait for those of patches that stay off."""
+        asked, patches = self._asked(), self.patches
+        if only_asked:
+            names = [name for name in patches if asked[0].get(name)]
+            for name in names:  # It grows.
+                names += [it for it in patches[name].requires if it in patches and it not in names]
+            patches = {name: it for name, it in patches.items() if name in names}
+        return gates.resolve(patches, self._release(), *asked), asked
 
     def settle(self) -> dict[str, Exception]:
         """Bring what is installed in line, and return the errors of the patches that failed."""

@@ -19,17 +19,31 @@ _POINT = "the patch point"
 def _any_arguments(*args: Any, **kwargs: Any) -> None: ...
 
 
-@functools.cache
 def _forwarder(code: CodeType, skipped: int, in_closure: bool) -> CodeType:
-    names = iter(code.co_varnames)
-    positional = [next(names) for _ in range(code.co_argcount)][skipped:]
-    keywords = [next(names) for _ in range(code.co_kwonlyargcount)]
-    rest = [f"*{next(names)}"] if code.co_flags & inspect.CO_VARARGS else []
-    others = [f"**{next(names)}"] if code.co_flags & inspect.CO_VARKEYWORDS else []
-    parameters = [*positional, *(rest or ["*"] * bool(keywords)), *keywords, *others]
-    if code.co_posonlyargcount > skipped:
-        parameters.insert(code.co_posonlyargcount - skipped, "/")
-    arguments = [*positional, *rest, *(f"{it}={it}" for it in keywords), *others]
+    rest, others = (bool(code.co_flags & it) for it in (inspect.CO_VARARGS, inspect.CO_VARKEYWORDS))
+    named = code.co_argcount + code.co_kwonlyargcount
+    counts = code.co_argcount - skipped, code.co_posonlyargcount - skipped
+    keywords = code.co_varnames[code.co_argcount : named]
+    template = _template(*counts, keywords, rest, others, in_closure)
+    return template.replace(co_varnames=code.co_varnames[skipped : named + rest + others])
+
+
+@functools.cache
+def _template(
+    count: int,
+    by_position: int,
+    keywords: tuple[str, ...],
+    rest: bool,
+    others: bool,
+    in_closure: bool,
+) -> CodeType:
+    """Compiling is slow, so functions of one shape share this, and differ in their names."""
+    positional = [f"_npu_compat_{index}" for index in range(count)]
+    starred, double = ["*_npu_compat_rest"] * rest, ["**_npu_compat_others"] * others
+    parameters = [*positional, *(starred or ["*"] * bool(keywords)), *keywords, *double]
+    if by_position > 0:
+        parameters.insert(by_position, "/")
+    arguments = [*positional, *starred, *(f"{it}={it}" for it in keywords), *double]
     point = "_npu_compat_point" if in_closure else repr(_POINT)
     source = f"""
 def enclose(_npu_compat_point):

@@ -5,8 +5,6 @@ message has its own slot in a file of reference counters, and slots are handed o
 message is about a storage if its slot is not before that of the storage's first message.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -28,7 +26,7 @@ class _Message(NamedTuple):
     storage_cls: Any
     dtype: Any
     storage_device: int
-    storage_handle: bytes | None
+    storage_handle: Any
     storage_size_bytes: int
     storage_offset_bytes: int
     requires_grad: bool

@@ -8,6 +8,7 @@ constexpr int kFractalNZ = 29;
 
 // The padded matrices, as [matrix, row, tile column, column within the tile].
 static at::Tensor tiles_of(const Stored& it) {
+  TORCH_CHECK(it.shape.size() >= 4, "a FRACTAL_NZ storage is described as ", it.shape);
   auto last = it.shape.rbegin();
   at::Tensor all = at::from_blob(reach(it.data), it.shape, it.dtype);
   return all.view({-1, last[3], last[1] * last[2], last[0]}).transpose(1, 2);
