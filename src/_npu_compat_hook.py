@@ -2,6 +2,8 @@
 
 Every Python process of the environment loads this module, through npu_compat.pth, so it imports
 only what the interpreter has loaded already. The torch.backends entry point is `install` too.
+
+PYTEST_DONT_REWRITE: pytest would warn that this module of a plugin's package is already imported.
 """
 
 import os

@@ -27,6 +27,8 @@ with mock.patch.dict(os.environ, NPU_COMPAT="off"):
 if not simulator.is_running():
     raise pytest.UsageError("run these tests under `npu-compat simulate`")
 torch.set_num_threads(1)
+# torch rebuilds its pool after a fork, and aborts if two of autograd's threads do so at once.
+os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 pytest.register_assert_rewrite("support", "families", "ranks")
 
 

@@ -1,4 +1,7 @@
-"""Reversible patches that make torch_npu behave like stock PyTorch."""
+"""Reversible patches that make torch_npu behave like stock PyTorch.
+
+PYTEST_DONT_REWRITE: pytest would warn where torch_npu was imported before it started.
+"""
 
 from ._core.api import applied, apply, revert, status
 from ._core.errors import NpuCompatError

@@ -30,3 +30,9 @@ def test_the_marker_lasts_for_one_test(machine):
 def test_simulate_says_what_it_lacks(machine):
     done = machine.python("-m", "pytest", "--npu-simulate")
     assert done.returncode == 4 and "--npu-simulate: torch_npu is not installed" in done.stderr
+
+
+def test_a_suite_that_does_not_ask_for_it_sees_no_warning(machine):
+    (machine.folder / "test_it.py").write_text("def test_it(): pass")
+    done = machine.python("-c", "import npu_compat, pytest; pytest.main(['-Werror'])")
+    assert "1 passed in" in done.stdout, done.stdout + done.stderr

@@ -130,8 +130,8 @@ def test_reverting_puts_back_the_very_same_objects(order):
     npu_compat.apply("all", force=True)
     assert set(sys.modules) == modules and not torch.npu.is_initialized()
     assert not are_identical(functions(), before)
-    for patch in order(PATCHES):
-        npu_compat.revert(patch.name)
+    for name in order(npu_compat.status()):
+        npu_compat.revert(name)
     assert are_identical(functions(), before)
 
 

@@ -23,6 +23,7 @@ PATCHES = list(catalogue.built_in().values())
 
 def test_verify_sees_each_fault_that_the_gates_name_and_sees_it_gone(tmp_path):
     command = [sys.executable, "-m", "npu_compat", "verify", "--together", "--json"]
+    command += [it.name for it in PATCHES]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads(done.stdout)
@@ -43,7 +44,7 @@ def test_no_patch_of_copies_or_files_alone_brings_on_the_fault_of_another():
 
 
 #: Each symptom is in the survey's record, or in a whole log from 2.7.1 or from the release here.
-WITNESSES = {"GLOBAL": "2.6.0", "not a zipfile": "2.10.0.post4"}
+WITNESSES = {"GLOBAL": "2.6.0", "not a zipfile": "2.10.0.post4", "from_dlpack": "2.13.0"}
 
 
 def log_of(reproducer):

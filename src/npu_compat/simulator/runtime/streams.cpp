@@ -115,7 +115,10 @@ Mark end_of(Stream* stream) {
 Mark enqueue(Stream* stream, Work work) {
   Lock lock(queues_mutex);
   stream = or_default(stream);
-  if (!stream->queued) std::thread(serve, stream).detach();
+  if (!stream->queued) {
+    at::init_num_threads();  // Its first call after a fork aborts if another thread makes one too.
+    std::thread(serve, stream).detach();
+  }
   stream->queue.push_back(std::move(work));
   stream->last_use = Clock::now();
   Mark mark{stream, ++stream->queued};
