@@ -14,6 +14,7 @@ LOGS = {
     "ray": f"\x1b[36m(Worker pid=7)\x1b[0m {LINE}\x1b[32m [repeated 7x]\x1b[0m".encode(),
     "colours": b"\x1b[1;35mError\x1b[0m: \x1b[35mdtype torch.bfloat16 is not a toy\x1b[0m",
     "windows": f"第一步\r\n{LINE}\r\n".encode("utf-16"),
+    "pasted from a page": LINE.replace(" ", "\N{NO-BREAK SPACE}").encode(),
     "other encodings": "第一步\n".encode("gbk") + b"\xff\0\r" + LINE.encode(),
 }
 

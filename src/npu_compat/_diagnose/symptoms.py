@@ -22,7 +22,7 @@ def _chunks(log: IO[bytes]) -> Iterator[bytes]:
     while chunk := log.read(_CHUNK):
         if not rest and chunk.startswith(b"\x1f\x8b"):
             raise NpuCompatError("the log is compressed; pipe it in through zcat")
-        text = rest + chunk.replace(b"\0", b"")
+        text = (rest + chunk.replace(b"\0", b"")).replace("\N{NO-BREAK SPACE}".encode(), b" ")
         yield _COLOUR.sub(b"", text) if b"\x1b" in text else text
         rest = text[-_OVERLAP:]
 
