@@ -6,11 +6,13 @@ import torch._inductor.config
 
 import npu_compat
 
+NOT_NEEDED = npu_compat.status()["compile"].state == "not-needed"
 
+
+@pytest.mark.skipif(NOT_NEEDED, reason="this release compiles it unpatched, in half a minute")
 def test_inductor_compiles_a_cpu_function(tmp_path):
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(tmp_path), TORCHINDUCTOR_COMPILE_THREADS="1")
-    if npu_compat.apply("compile")["compile"].state == "not-needed":
-        pytest.skip("this release compiles it unpatched, which takes half a minute")
+    npu_compat.apply("compile")
     with torch._inductor.config.patch({"compile_threads": 1, "cpp.simdlen": 1}):
         assert torch.compile(lambda it: it * 2 + 1)(torch.ones(2)).tolist() == [3, 3]
     assert list(tmp_path.glob("*/*.so"))

@@ -11,8 +11,8 @@ import warnings
 import pytest
 import torch
 from families import build, families, observe
-from hypothesis import given
-from support import HAS_IPC, pin_saves, reloaded, round_trip, saved
+from hypothesis import assume, given
+from support import HAS_IPC, Tagged, pin_saves, reloaded, round_trip, saved
 
 import npu_compat
 from npu_compat._torch.modules import stock
@@ -94,6 +94,8 @@ def test_with_every_patch_the_npu_is_as_the_cpu_in_stock_torch(name):
     @given(families(mixed_dtypes=name not in ("save", "legacy", "pinned"), subclasses=not is_sent))
     def check(drawn):
         tensors, on_cpu = build_all(drawn, on_npu=True), build_all(drawn, on_npu=False)
+        if name == "deepcopy":  # Stock torch cannot copy a conjugated view of a subclass.
+            assume(not any(it.is_conj() and type(it) is Tagged for it in on_cpu))
         if is_sent:
             # Stock torch forgets that a CPU tensor it shares is conjugated.
             on_cpu = [it.resolve_conj() if it.is_conj() else it for it in on_cpu]

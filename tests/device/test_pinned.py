@@ -100,6 +100,22 @@ def test_dtype_views_save_together_where_they_did():
         assert_same(loaded, source)
 
 
+def test_a_loaded_view_in_a_wider_dtype_saves_again():
+    view = packed(64).view(torch.int16)
+    loaded = reloaded(view)
+    pin_saves()
+    assert_same(reloaded(loaded), view)
+
+
+def test_one_storage_under_two_dtypes_is_refused_as_in_stock_torch():
+    storage = packed().untyped_storage()
+    typed = torch.TypedStorage(wrap_storage=storage, dtype=torch.float16, _internal=True)
+    pin_saves()
+    for pair in [storage, typed], [typed, storage]:
+        with pytest.raises(RuntimeError, match="different types"):
+            saved(pair)
+
+
 def test_write_record_is_handed_pinned_storages():
     pin_saves()
     writer = mock.Mock()

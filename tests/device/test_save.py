@@ -80,6 +80,14 @@ def test_a_loaded_dtype_view_saves_again():
     assert_same(reloaded(reloaded(view)), view)
 
 
+def test_a_loaded_view_in_a_wider_dtype_keeps_the_size_of_its_storage():
+    """Some releases describe it with the old shape and the new dtype, which is twice its size."""
+    view = packed(64).view(torch.int16)
+    storage = reloaded(view).untyped_storage()
+    assert bytes(torch.UntypedStorage(64).copy_(storage).tolist()) == raw(view)
+    assert storage.nbytes() == 64
+
+
 def test_the_default_set_keeps_views_compact_and_formats_restored():
     view, tiles = packed(1 << 20)[:16], fractal(matrix())
 

@@ -75,7 +75,11 @@ def base_of(storage: Any) -> Any:
 
 def spanning(original: Function, storage: Any) -> Any:
     """`original` is torch_npu's function that makes the descriptor's tensor."""
-    base, size = original(storage), nbytes(storage)
+    size, base = nbytes(storage), original(storage)
+    if 0 < size < nbytes(storage) and not is_private(base):
+        # A loaded dtype view may be described as larger than it is, and has been grown to fit.
+        untyped(storage).resize_(size)
+        base = original(storage)
     if size_in_bytes(base) == size or not size or base.device.type != "npu" or is_private(base):
         return base
     if size % base.element_size():

@@ -80,6 +80,7 @@ PATCH = Patch(
     symptoms=(
         "TypeError: _lstm_forward() got an unexpected keyword argument 'input'",
         "permute_hidden(__torch__.torch.nn.modules.rnn.LSTM self",
+        "Variable 'hx' previously had type Tensor (inferred) but is now being assigned",
         "ValueError: SyncBatchNorm expected input tensor to be on NPU or GPU",
     ),
     reproducers=(

@@ -59,9 +59,12 @@ def is_plain(tensor: Any, base: Any) -> bool:
 
 
 def plain(tensor: Any, storage: Any) -> Reduction:
-    """What `as_stock` gives for a plain tensor, in a fraction of the time."""
+    """What `as_stock` gives for a plain tensor, in a fraction of the time.
+
+    `storage` is whatever the pickler will identify as the tensor's typed storage.
+    """
     place = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
-    args: Any = storages.typed(storage, tensor.dtype), *place, tensor.requires_grad, OrderedDict()
+    args: Any = storage, *place, tensor.requires_grad, OrderedDict()
     return torch._utils._rebuild_tensor_v2, args
 
 

@@ -7,8 +7,11 @@ so a save may begin inside another, as from a signal handler.
 
 from __future__ import annotations
 
+import functools
+from collections import OrderedDict
 from collections.abc import Generator, Iterator
-from typing import Any, NamedTuple
+from types import FunctionType
+from typing import Any
 
 from npu_compat._torch import storages
 from npu_compat._torch.modules import dtypes_without_storage_class, torch
@@ -22,29 +25,39 @@ _BATCH = 16 << 20
 #: A buffer must hold a whole storage. Above this size there is one buffer, and no overlap.
 _LARGEST_OF_TWO = 32 << 20
 _ALIGNMENT = 64
-_NEVER_STORAGES = frozenset({bool, dict, int, str, tuple, type, type(None)})
+_NEVER_STORAGES = (bool, dict, int, str, tuple, type, type(None), FunctionType, OrderedDict)
 
 
-class _Record(NamedTuple):
-    base: Any
-    size: int
-    is_private: bool
-    placeholder: Any
+class _Record:
+    """An NPU storage that is to be written."""
+
+    def __init__(self, storage: Any) -> None:
+        size = storage.nbytes()
+        self.base = storages.base_of(storage) if size else storage
+        self.is_private = bool(size) and storages.is_private(self.base)
+        self.size: int = storages.size_in_bytes(self.base) if self.is_private else size
+        self.room = -(-self.size // _ALIGNMENT) * _ALIGNMENT
+        self.placeholder = torch.UntypedStorage(1 if size else 0)
+        #: None if the file is to name the CPU.
+        self.device = storage.device
+        #: Under which it was first pickled.
+        self.dtype: Any = None
 
 
-def _room_for(record: _Record) -> int:
-    return -(-record.size // _ALIGNMENT) * _ALIGNMENT
+@functools.cache
+def _storage_class(dtype: Any) -> Any:
+    return getattr(torch, storages.typed(torch.UntypedStorage(), dtype)._pickle_storage_type())
 
 
 def _batches(records: list[_Record], room: int) -> Iterator[list[_Record]]:
     batch: list[_Record] = []
     used = 0
     for record in records:
-        if used + _room_for(record) > room:
+        if used + record.room > room:
             yield batch
             batch, used = [], 0
         batch.append(record)
-        used += _room_for(record)
+        used += record.room
     yield batch
 
 
@@ -60,14 +73,14 @@ def _start_copies(batch: list[_Record], buffer: Any) -> tuple[list[Any], list[An
         target = typed[base.dtype].as_strided(base.shape, base.stride(), start // base.itemsize)
         target.copy_(base, True)
         parts.append(torch._C.StorageBase.__getitem__(whole, slice(start, start + record.size)))
-        start += _room_for(record)
+        start += record.room
     devices = {it.base.get_device() for it in batch}
     return parts, [torch.npu.current_stream(it) for it in devices]
 
 
 def _on_host(records: list[_Record], may_reuse: bool) -> Generator[Any, None, None]:
     """Each record's bytes, which stay valid until the next is asked for."""
-    sizes = list(map(_room_for, records))
+    sizes = [it.room for it in records]
     room = min(sum(sizes), max(_BATCH, *sizes))
     batches = list(_batches(records, room)) if may_reuse else [[it] for it in records]
     count = 1 if room > _LARGEST_OF_TWO else 2
@@ -98,9 +111,7 @@ class Writer:
         #: By the storage's identity, and by the record's name in the order of the file.
         self._seen: dict[int, _Record] = {}
         self.records: dict[str, _Record] = {}
-        #: The storages that the file is to name as the CPU's.
-        self._as_host: set[int] = set()
-        self._locations: dict[Any, str] = {}
+        self._locations: dict[Any, str] = {None: "cpu"}
         self._zip_file = zip_file
         self._staged: Generator[Any, None, None] | None = None
 
@@ -132,56 +143,64 @@ class Writer:
         self._zip_file.write_record_metadata(name, record.size if record else size)
 
     def _record_of(self, storage: Any) -> _Record:
-        record = self._seen.get(storage._cdata)
-        if record is None:
-            size = storage.nbytes()
-            base = storages.base_of(storage) if size else storage
-            is_private = bool(size) and storages.is_private(base)
-            size = storages.size_in_bytes(base) if is_private else size
-            record = _Record(base, size, is_private, torch.UntypedStorage(min(size, 1)))
-            self._seen[storage._cdata] = record
-        return record
+        key = storage._cdata
+        return self._seen.get(key) or self._seen.setdefault(key, _Record(storage))
 
-    def _identify(self, obj: Any, storage: Any, identify: Any) -> tuple[Any, ...]:
-        record, device = self._record_of(storage), storage.device
-        shown, width = record.placeholder, 1
-        if obj is not storage:
-            shown, width = storages.typed(shown, obj.dtype), obj.dtype.itemsize
-        kind, storage_type, key, _, _ = identify(shown)
+    def _identify(self, record: _Record, dtype: Any, identify: Any) -> tuple[Any, ...]:
+        """`dtype` is None for an untyped storage. torch takes far longer over a typed one."""
+        kind, storage_class, key, _, _ = identify(record.placeholder)
+        if dtype is None:
+            dtype = torch.uint8
+        else:
+            storage_class = _storage_class(dtype)
+        record.dtype = record.dtype or dtype
+        if record.dtype != dtype:  # torch refuses that, in its own words.
+            for it in record.dtype, dtype:
+                identify(storages.typed(record.placeholder, it))
         self.records[f"data/{key}"] = record
-        if device not in self._locations:
-            self._locations[device] = torch.serialization.location_tag(storage)
-        location = "cpu" if storage._cdata in self._as_host else self._locations[device]
-        return kind, storage_type, key, location, record.size // width
+        if record.device not in self._locations:
+            storage = record.base.untyped_storage() if record.size else record.base
+            self._locations[record.device] = torch.serialization.location_tag(storage)
+        return (
+            kind,
+            storage_class,
+            key,
+            self._locations[record.device],
+            record.size // dtype.itemsize,
+        )
 
     def _reduce(self, tensor: Any) -> Any:
         """2.7.1 and 2.8.0 would copy the tensor to pageable memory as they pickle it."""
-        storage = tensor.untyped_storage()
-        record = self._record_of(storage)
+        record = self._record_of(tensor.untyped_storage())
         if record.is_private:
             if tensor.dtype != record.base.dtype:
                 return NotImplemented
             # torch_npu restores a format only from a storage that is loaded on the CPU.
-            self._as_host.add(storage._cdata)
+            record.device = None
         elif record.size and _reduce.is_plain(tensor, record.base):
-            return _reduce.plain(tensor, storage)
+            return _reduce.plain(tensor, record)
         return _reduce.as_stock(tensor, torch.serialization.DEFAULT_PROTOCOL)
 
     def pickling_with(self, pickle_module: Any) -> ModuleWith:
         writer, kinds = self, (torch.TypedStorage, torch.UntypedStorage)
+        never_storages = frozenset({*_NEVER_STORAGES, torch.Tensor})
         their_reducer = getattr(pickle_module.Pickler, "reducer_override", None)
 
         class Pickler(pickle_module.Pickler):  # type: ignore[misc]
             def __init_subclass__(cls) -> None:
-                identify = cls.persistent_id
+                theirs = cls.persistent_id
 
                 def persistent_id(pickler: Any, obj: Any) -> Any:
-                    if type(obj) in _NEVER_STORAGES:
+                    if type(obj) in never_storages:
                         return None
+                    identify = theirs.__get__(pickler)
+                    if type(obj) is _Record:
+                        return writer._identify(obj, obj.base.dtype, identify)
                     storage = storages.untyped(obj) if isinstance(obj, kinds) else None
                     if storage is None or not storages.is_on_npu(storage):
-                        return identify(pickler, obj)
-                    return writer._identify(obj, storage, identify.__get__(pickler))
+                        return identify(obj)
+                    dtype = None if obj is storage else obj.dtype
+                    return writer._identify(writer._record_of(storage), dtype, identify)
 
                 cls.persistent_id = persistent_id
 

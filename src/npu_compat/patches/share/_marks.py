@@ -17,22 +17,27 @@ def is_marked(tensor: Any) -> bool:
     return bool(_marked) and _marked.get(tensor.untyped_storage()._cdata)[0] is not None
 
 
-def _is_not_ours(tensor: Any) -> bool:
-    """The original hands a subclass to its `__torch_function__`, which may call here again."""
-    return bool(torch.overrides.has_torch_function_unary(tensor) or tensor.device.type != "npu")
+def _is_on_npu(tensor: Any) -> bool:
+    with torch._C.DisableTorchFunctionSubclass():
+        return bool(tensor.device.type == "npu")
 
 
 def share_tensor(original: Function, tensor: Any) -> Any:
-    if _is_not_ours(tensor):
+    """Older releases refuse an NPU tensor before they ask its `__torch_function__`."""
+    if not _is_on_npu(tensor):
         return original(tensor)
+    if torch.overrides.has_torch_function_unary(tensor):
+        return torch.overrides.handle_torch_function(torch.Tensor.share_memory_, (tensor,), tensor)
     storage = tensor.untyped_storage()
     _marked.put(storage._cdata, storage)
     return tensor
 
 
 def is_shared(original: Function, tensor: Any) -> Any:
-    if _is_not_ours(tensor):
+    if not _is_on_npu(tensor):
         return original(tensor)
+    if torch.overrides.has_torch_function_unary(tensor):
+        return torch.overrides.handle_torch_function(torch.Tensor.is_shared, (tensor,), tensor)
     return is_marked(tensor) or tensor.untyped_storage().is_shared()
 
 
