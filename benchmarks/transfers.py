@@ -98,6 +98,8 @@ def report(path: Path, count: int, size: int, seconds: float) -> None:
     if failures := [it for it in both if isinstance(it, str)]:
         return print_row(*label, *failures)  # Some releases cannot do it unpatched.
     theirs, ours = forked(lambda: race(prepare(path, count, size), seconds), must_work=True)
+    if path is pinned and size >= MIB:  # Growing the page cache doubles some rounds, either way.
+        theirs, ours = [min(theirs)], [min(ours)]
     speed = f"{ratio(ours, theirs):.2f}", f"{statistics.median(ours) * 1e3:.0f}"
     print_row(*label, *speed, *(f"{old} -> {new}" for old, new in zip(*both)))
 
