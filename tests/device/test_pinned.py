@@ -101,7 +101,7 @@ def test_dtype_views_save_together_where_they_did():
 
 
 def test_a_loaded_view_in_a_wider_dtype_saves_again():
-    view = packed(64).view(torch.int16)
+    view = packed(64).view(4, 16).clone().view(torch.int16)
     loaded = reloaded(view)
     pin_saves()
     assert_same(reloaded(loaded), view)

@@ -82,7 +82,7 @@ def test_a_loaded_dtype_view_saves_again():
 
 def test_a_loaded_view_in_a_wider_dtype_keeps_the_size_of_its_storage():
     """Some releases describe it with the old shape and the new dtype, which is twice its size."""
-    view = packed(64).view(torch.int16)
+    view = packed(64).view(4, 16).clone().view(torch.int16)
     storage = reloaded(view).untyped_storage()
     assert bytes(torch.UntypedStorage(64).copy_(storage).tolist()) == raw(view)
     assert storage.nbytes() == 64
