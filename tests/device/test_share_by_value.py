@@ -114,7 +114,14 @@ def test_a_message_costs_the_view_and_names_only_torchs_helpers(dtype):
 
 
 @needs_ipc
-@pytest.mark.parametrize("make", [lambda: fractal(matrix()), lambda: torch.empty(0, 4).npu()])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: fractal(matrix()),
+        lambda: torch.empty(0, 4).npu(),
+        lambda: torch.empty(0, 4, dtype=torch.uint8).npu().view(torch.float8_e4m3fn),
+    ],
+)
 def test_a_copy_follows_a_receiver_that_remaps_the_device(make):
     tensor, theirs = make(), torch_npu.multiprocessing.reductions
     message, rebuild = dumps(tensor), theirs.rebuild_npu_tensor

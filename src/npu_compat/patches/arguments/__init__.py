@@ -38,6 +38,7 @@ PATCH = Patch(
         _queries.device_without_index,
         _gather.rank_in_the_group,
         _constructors.dlpack_options,
+        _constructors.nested_tensors_on_the_cpu,
         _constructors.jagged_tensor,
     ),
 )

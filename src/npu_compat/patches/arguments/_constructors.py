@@ -30,7 +30,8 @@ def _from_dlpack(
 def _nested(original: Function, *args: Any, **kwargs: Any) -> Any:
     """torch_npu's guard reads the first argument as a list that is there and is not empty."""
     unguarded = inspect.unwrap(original)
-    parts = next(iter(inspect.signature(unguarded).bind(*args, **kwargs).arguments.values()))
+    # In torch 2.1, one of the two is a builtin, and has no signature to bind.
+    parts = args[0] if args else kwargs.get("tensor_list", kwargs.get("ts", kwargs.get("data")))
     parts = parts if isinstance(parts, (list, tuple)) else [parts]
     places = [kwargs.get("device"), *(getattr(it, "device", None) for it in parts)]
     is_jagged = kwargs.get("layout") is getattr(torch, "jagged", ...)
@@ -60,6 +61,11 @@ def dlpack_options() -> None:
     source = torch.ones(2)
     copied = torch.from_dlpack(source, device="cpu", copy=True)
     samples.expect(copied.equal(source) and copied.data_ptr() != source.data_ptr(), "it is no copy")
+
+
+def nested_tensors_on_the_cpu() -> None:
+    for construct in torch.nested.nested_tensor, torch.nested.as_nested_tensor:
+        samples.expect_same(construct([torch.ones(1), torch.ones(2)])[1], torch.ones(2))
 
 
 def jagged_tensor() -> None:

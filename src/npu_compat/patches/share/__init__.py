@@ -23,7 +23,7 @@ A tensor goes **by value**, with one warning in the process, if:
 - it is in a private format, or is a lazy `conj()` or negated view;
 - it was itself received by IPC.
 
-An empty tensor goes by value with no warning. A by-value message costs the size of the view. It
+An empty tensor never gives that warning. A by-value message costs the size of the view. It
 loads any number of times, after the sender has gone, and without npu-compat. It keeps the device
 index, dtype, shape, `Parameter`-ness and `requires_grad`. If the receiver rewrites the index that
 `rebuild_npu_tensor` is given, as SGLang does, a copy follows that too.
@@ -38,8 +38,9 @@ is the default one. If you wrote the tensor on another stream, synchronise that 
 `SimpleQueue` and `Pipe` pickle in your thread, and need nothing.
 
 A copy keeps the sender's device index, whatever the receiver rewrites, in float8 and the other
-dtypes with no storage class (with a warning), and on a 2.7.1 receiver that has no `share`. A tensor
-whose storage was resized to 0 arrives uninitialised, or is refused by a release with no IPC.
+dtypes with no storage class and on 2.1.0.post17 (with a warning), and on a 2.7.1 receiver that has
+no `share`. A tensor whose storage was resized to 0 arrives uninitialised, or is refused by a
+release with no IPC.
 
 As on CUDA, a non-leaf tensor that requires grad and a bare storage are refused. So is a `Tensor`
 subclass other than `Parameter`, except on 2.7.1 and 2.8.0 without `pickle`, where it arrives as a

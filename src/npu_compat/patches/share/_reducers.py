@@ -43,7 +43,7 @@ class _Sender:
             return _for_other_devices(registered, "reduce_tensor")(tensor)
         _refuse_non_leaf(tensor)
         record_use("share")
-        if not tensor.numel() and not is_the_users:
+        if not tensor.numel() and not is_the_users and _by_value.follows_device(tensor):
             return self._copy(registered, tensor)
         if self._mode != "copy" or _marks.is_marked(tensor) or _is_freed(tensor):
             try:
