@@ -14,3 +14,15 @@ hypothesis.settings.load_profile("quick")
 def pytest_addoption(parser):
     parser.addoption("--seconds", type=float, default=600, help="when a device test counts as hung")
     parser.addoption("--exchange", help="a folder of files that other releases have written")
+    parser.addoption("--proofs", help="a folder in which to note the tests that fail unpatched")
+    parser.addoption("--patch", help="run only this patch's tests, with that patch alone")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_chosen(test):
+        marker = test.get_closest_marker("patch")
+        return marker and marker.args[0] == name and test.callspec.params["patches"] != "all"
+
+    if name := config.getoption("--patch"):
+        config.hook.pytest_deselected(items=[test for test in items if not is_chosen(test)])
+        items[:] = [test for test in items if is_chosen(test)]

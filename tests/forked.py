@@ -2,7 +2,8 @@
 
 So tests may change any global, and a crash or a hang fails one test. A test starts with no patch
 on. If it is marked `patch(name)`, it runs with that patch alone, forced on, and again with
-every patch that the release needs.
+every patch that the release needs. With `patch(name, by_itself=True)` it runs once, and turns the
+patch on by itself. With `--proofs`, it also runs without the patch; see tools/proofs.py.
 """
 
 import os
@@ -10,10 +11,12 @@ import sys
 import traceback
 from unittest import mock
 
+import proofs
 import pytest
 
 import npu_compat
 from npu_compat import simulator
+from npu_compat._core import catalogue
 from npu_compat._verify import isolate
 
 for name in [name for name in os.environ if name.startswith("NPU_COMPAT")]:
@@ -31,10 +34,20 @@ torch.set_num_threads(1)
 os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 pytest.register_assert_rewrite("support", "families", "ranks")
 
+WITHOUT = "without"
+#: Some faults are hangs, and a run without the patch need not wait long for those.
+SECONDS_WITHOUT = 60
+
 
 def pytest_generate_tests(metafunc):
-    if marker := metafunc.definition.get_closest_marker("patch"):
-        metafunc.parametrize("patches", [marker.args[0], "all"], indirect=True)
+    marker = metafunc.definition.get_closest_marker("patch")
+    if not marker:
+        return
+    variants = [""] if marker.kwargs.get("by_itself") else [marker.args[0], "all"]
+    is_guard = metafunc.definition.get_closest_marker("guards_against_harm")
+    if metafunc.config.getoption("--proofs") and not is_guard:
+        variants.append(WITHOUT)
+    metafunc.parametrize("patches", variants, indirect=True)
 
 
 @pytest.fixture(autouse=True)
@@ -42,20 +55,49 @@ def patches(request):
     return getattr(request, "param", [])
 
 
-def pytest_pyfunc_call(pyfuncitem):
+def disable(name):
+    """Keep a patch from doing anything, even where a test applies it or starts another Python."""
+    patches = catalogue.everything()
+    patches[name] = patches[name]._replace(edits=tuple, on_import={})
+    os.environ["DISABLED_PATCH"] = name
+
+
+def outcome(test, seconds, disabled=None):
     def run():
         try:
-            patches = pyfuncitem.funcargs["patches"]
-            npu_compat.apply(patches, force=patches != "all")
-            names = pyfuncitem._fixtureinfo.argnames
-            pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in names})
+            if disabled:
+                disable(disabled)
+            else:
+                names = test.funcargs["patches"]
+                npu_compat.apply(names, force=names != "all")
+            test.obj(**{name: test.funcargs[name] for name in test._fixtureinfo.argnames})
         except BaseException:
             return traceback.format_exc()
         finally:
             sys.stdout.flush()
         return "ok"
 
-    result = isolate.outcome(run, seconds=pyfuncitem.config.getoption("--seconds"))
+    return isolate.outcome(run, seconds)
+
+
+def run_without_the_patch(test):
+    patch = test.get_closest_marker("patch").args[0]
+    proof = proofs.Proof(
+        test.config.getoption("--proofs"), patch, test.path.name, test.originalname
+    )
+    if proof.is_made():
+        pytest.skip("another case or release has shown that it fails without the patch")
+    proof.ask_for()
+    if outcome(test, SECONDS_WITHOUT, disabled=patch) == "ok":
+        pytest.skip("this case passes without the patch on this release")
+    proof.make()
+    pytest.xfail("it fails without the patch")
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    if pyfuncitem.funcargs["patches"] == WITHOUT:
+        run_without_the_patch(pyfuncitem)
+    result = outcome(pyfuncitem, pyfuncitem.config.getoption("--seconds"))
     if result != "ok":
         pytest.fail(result, pytrace=False)
     return True

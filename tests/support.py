@@ -152,6 +152,8 @@ class Peer:
 
 def python(code, *options, check=True, **variables):
     """Run code in a new interpreter."""
+    if disabled := os.environ.get("DISABLED_PATCH"):
+        variables["NPU_COMPAT"] = f"{variables.get('NPU_COMPAT', 'default')},-{disabled}"
     done = subprocess.run(
         [sys.executable, *options, "-c", code],
         env={**os.environ, **variables},

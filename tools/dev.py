@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import environments
+import proofs
 from environments import ROOT, RUNTIME, TESTING, UV, install, install_project, plain, run
 
 DEMO_RELEASE = "2.7.1"
 TEST_RELEASES = ["2.7.1", "2.13.0"]
+#: Between them, these have every fault.
+CI_RELEASES = {*TEST_RELEASES, "2.6.0", "2.10.0.post4"}
 OLDEST = ["packaging==21.0"]
 TOOLS = ["ruff==0.17.8", "mypy==2.5.0", UV, *RUNTIME, *TESTING]
 FOR_JOBS = ["transformers>=4.57,<6", "accelerate", "peft", "ray", "safetensors"]
 #: The simulator's own tests and the whole jobs are written for these.
 OLDEST_WITH_JOBS = (2, 7)
+ON_TWO_CORES = ["-q", "-n2", "--dist=worksteal"]
 
 
 def with_project(release: str) -> Path:
@@ -47,6 +52,13 @@ def lint() -> None:
     run(python, "-m", "mypy")
 
 
+def test_patch(name: str, releases: list[str]) -> None:
+    for release in releases or [DEMO_RELEASE]:
+        python = with_project(release)
+        run(python, "-m", "npu_compat", "verify", "--simulate", name)
+        simulate(python, "-m", "pytest", *ON_TWO_CORES, f"--patch={name}", "tests/device")
+
+
 def test_core() -> None:
     for version, requirements in ("3.9", OLDEST), ("3.13", RUNTIME):
         python = plain(f"core-{version}", *requirements, *TESTING, version=version)
@@ -57,29 +69,48 @@ def test_core() -> None:
 def test_without_torch_npu() -> None:
     base = environments.with_torch(TEST_RELEASES[-1])
     install(base, "safetensors")
-    install_project(python := environments.beside(base, "laptop"))
+    python = environments.beside(base, "laptop")
+    install_project(python)
     run(python, "-m", "pytest", "-q", "tests/laptop")
 
 
-def test(releases: list[str]) -> None:
+def test_release(release: str, *options: str) -> None:
+    suites = ["tests/device"]
+    if environments.line_of(release) >= OLDEST_WITH_JOBS:
+        python = with_jobs(release)
+        suites += ["tests/simulator", "tests/jobs"]
+    else:
+        python = with_project(release)
+    if release in TEST_RELEASES:
+        suites.append("tests/stress")
+    install(python, "--no-deps", "--reinstall", ROOT / "examples/acme")
+    print(f"Testing on torch_npu {release}: {', '.join(suites)}", flush=True)
+    simulate(python, "-m", "pytest", *ON_TWO_CORES, *options, *suites)
+
+
+def check_proofs(folder: Path) -> None:
+    patches = list(json.loads((ROOT / "tools/edits.json").read_text()))
+    if gaps := proofs.gaps(folder, patches):
+        sys.exit("\n".join([*gaps, "Mend each test, or mark it `guards_against_harm`."]))
+    print("Each patch's tests fail without it.", flush=True)
+
+
+def test(more_releases: list[str]) -> None:
     lint()
     test_core()
     test_without_torch_npu()
-    pythons = []
-    with tempfile.TemporaryDirectory() as folder:
-        for release in dict.fromkeys(TEST_RELEASES + releases):
-            has_jobs = environments.line_of(release) >= OLDEST_WITH_JOBS
-            pythons.append(python := (with_jobs if has_jobs else with_project)(release))
-            install(python, "--no-deps", "--reinstall", ROOT / "examples/acme")
-            suites = ["device", *["simulator", "jobs"] * has_jobs]
-            suites += ["stress"] * (release in TEST_RELEASES)
-            print(f"Testing on torch_npu {release}: {', '.join(suites)}", flush=True)
-            paths = [f"tests/{it}" for it in suites]
-            options = "-q", "-n2", "--dist=worksteal", f"--exchange={folder}"
-            simulate(python, "-m", "pytest", *options, *paths)
-        for python in pythons[:-1]:  # These have yet to read what the later ones wrote.
-            exchange = "tests/device/test_exchange.py", f"--exchange={folder}"
-            simulate(python, "-m", "pytest", "-q", *exchange)
+    releases = list(dict.fromkeys(TEST_RELEASES + more_releases))
+    has_every_fault = CI_RELEASES.issubset(releases)
+    with tempfile.TemporaryDirectory() as files, tempfile.TemporaryDirectory() as evidence:
+        exchange = f"--exchange={files}"
+        options = [exchange, f"--proofs={evidence}"] if has_every_fault else [exchange]
+        for release in releases:
+            test_release(release, *options)
+        for release in releases[:-1]:  # These have yet to read what the later ones wrote.
+            python = environments.with_torch_npu(release)
+            simulate(python, "-m", "pytest", "-q", exchange, "tests/device/test_exchange.py")
+        if has_every_fault:
+            check_proofs(Path(evidence))
 
 
 def test_installs_and_examples(releases: list[str]) -> None:
@@ -96,6 +127,7 @@ def benchmark(releases: list[str]) -> None:
         simulate(with_jobs(release), "benchmarks/run.py")
 
 
+#: Each takes a list of releases.
 COMMANDS = {
     "verify": (verify, f"run `verify --simulate` on the releases, or on {DEMO_RELEASE}"),
     "test": (test, f"lint, types and tests, on {' and '.join(TEST_RELEASES)} and the releases"),
@@ -104,16 +136,29 @@ COMMANDS = {
 }
 
 
-def main() -> int:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, (function, job) in COMMANDS.items():
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    commands.add_parser("lint", help="check style and types, in seconds")
+    patch = commands.add_parser("patch", help=f"test one patch on the releases, or {DEMO_RELEASE}")
+    patch.add_argument("name", metavar="NAME")
+    patch.add_argument("releases", nargs="*", metavar="RELEASE")
+    for name, (_, job) in COMMANDS.items():
         command = commands.add_parser(name, help=job, description=job)
         command.add_argument("releases", nargs="*", metavar="RELEASE")
-        command.set_defaults(run=function)
-    arguments = parser.parse_args()
+    return parser.parse_args()
+
+
+def main() -> int:
+    arguments = parse_arguments()
     try:
-        arguments.run(arguments.releases)
+        if arguments.command == "lint":
+            lint()
+        elif arguments.command == "patch":
+            test_patch(arguments.name, arguments.releases)
+        else:
+            function, _ = COMMANDS[arguments.command]
+            function(arguments.releases)
     except subprocess.CalledProcessError as error:
         print(f"Failed: {' '.join(error.cmd)}", file=sys.stderr)
         return 1

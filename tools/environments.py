@@ -23,6 +23,8 @@ TESTING = ["pytest", "pytest-xdist", "hypothesis"]
 UV = "uv==0.13.15"
 # The one version that every torch_npu release has a wheel for.
 PYTHON = "3.11"
+# Our stand-ins are built from code objects, which change with Python, so CI runs on three versions.
+PYTHON_FOR_TORCH = {"2.6.0": "3.9", "2.10.0+cpu": "3.13"}
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
 # For these lines, the CPU build that is easiest to get is of the next patch version.
@@ -90,15 +92,15 @@ def torch_for(release: str) -> str:
     return TORCH_FOR_LINE.get(line, line) + ("" if any_build else "+cpu")
 
 
-def install_torch(folder: Path, torch: str) -> None:
+def install_torch(folder: Path, torch: str, python: str) -> None:
     """Take torch from the configured index, else from conda-forge, else from PyTorch's index."""
 
     def from_index(*options: str) -> None:
-        uv("venv", "--python", find_python(PYTHON), folder)
+        uv("venv", "--python", find_python(python), folder)
         install(folder / "bin/python", f"torch=={torch}", *options)
 
     def from_conda_forge() -> None:
-        packages = [f"python={PYTHON}", f"pytorch={torch.split('+')[0]}=cpu*"]
+        packages = [f"python={python}", f"pytorch={torch.split('+')[0]}=cpu*"]
         run("micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", *packages)
 
     for source in (from_index, from_conda_forge):
@@ -113,19 +115,21 @@ def install_torch(folder: Path, torch: str) -> None:
 def with_torch(release: str) -> Path:
     """The environment that the releases of a line share. It has no torch_npu."""
     torch = torch_for(release)
+    python = PYTHON_FOR_TORCH.get(torch, PYTHON)
     # torch_npu imports the first three without declaring them all.
     numpy = "numpy<2" if line_of(release) < (2, 4) else "numpy"
     requirements = [numpy, "pyyaml", "setuptools<80", "pip", *RUNTIME, *TESTING]
 
     def build(folder: Path) -> None:
-        install_torch(folder, torch)
+        install_torch(folder, torch, python)
         install(folder / "bin/python", *requirements)
 
-    return build_once(f"torch-{torch}", [PYTHON, *requirements], build)
+    return build_once(f"torch-{torch}", [python, *requirements], build)
 
 
 def site_packages(python: Path) -> Path:
-    return next(python.parent.parent.glob("lib/python3.??/site-packages"))
+    """conda also has a link from python3.1, and a folder for the free-threaded build."""
+    return next(python.parent.parent.glob("lib/python3.*[0-9]/site-packages")).resolve()
 
 
 def beside(base: Path, name: str, *wheels: str) -> Path:
@@ -138,7 +142,7 @@ def beside(base: Path, name: str, *wheels: str) -> Path:
         if wheels:
             install(python, "--no-deps", *wheels)
 
-    return build_once(name, [PYTHON, base.parent.parent.name.removeprefix("torch-")], build)
+    return build_once(name, [str(site_packages(base)), *wheels], build)
 
 
 def with_torch_npu(release: str) -> Path:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import outcomes
 import overrides
-from outcomes import BY_SOURCE, PATCHES, ROOT
+from outcomes import BY_SOURCE, PATCHES, ROOT, Verdicts
 
 EDITS = ROOT / "tools/edits.json"
 START, END = "<!-- Written by tools/generate.py, from here -->", "<!-- to here -->"
@@ -36,32 +36,55 @@ def spans(releases: Sequence[str], among: Sequence[str]) -> str:
     return ", ".join(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
 
 
-def gates(faults: dict[str, set[str]]) -> str:
-    lines = ['"""What the survey found. Written by tools/generate.py."""', "", "KNOWN = ("]
-    lines += [*(f'    "{release}",' for release in faults), ")"]
-    lines += ["#: For each patch, the releases that lack its fault.", "SOUND = {"]
+def releases_by_patch(faults: dict[str, Verdicts], verdict: bool | None) -> list[str]:
+    """The lines of a dictionary that lists, for each patch, the releases with this verdict."""
+    lines = []
     for name in PATCHES:
-        sound = " ".join(release for release, needed in faults.items() if name not in needed)
-        text = textwrap.indent(textwrap.fill(sound, 90), " " * 8)
-        lines.append(f'    "{name}": """\n{text}\n    """,' if sound else f'    "{name}": "",')
-    return "\n".join([*lines, "}", ""])
+        releases = " ".join(release for release in faults if faults[release][name] is verdict)
+        if releases:
+            text = textwrap.indent(textwrap.fill(releases, 90), " " * 8)
+            lines.append(f'    "{name}": """\n{text}\n    """,')
+        else:
+            lines.append(f'    "{name}": "",')
+    return lines
 
 
-def releases_page(recorded: dict[str, list[outcomes.Row]], faults: dict[str, set[str]]) -> str:
-    always = [name for name in PATCHES if all(name in it for it in faults.values())]
+def gates(faults: dict[str, Verdicts]) -> str:
+    unknown = [line for line in releases_by_patch(faults, None) if not line.endswith(': "",')]
+    lines = [
+        '"""What the survey found. Written by tools/generate.py."""',
+        "",
+        "KNOWN = (",
+        *(f'    "{release}",' for release in faults),
+        ")",
+        "#: For each patch, the releases that lack its fault.",
+        "SOUND = {",
+        *releases_by_patch(faults, False),
+        "}",
+        "#: The releases on which a patch's reproducers could not run.",
+        "UNKNOWN: dict[str, str] = {",
+        *unknown,
+        "}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def releases_page(recorded: dict[str, list[outcomes.Row]], faults: dict[str, Verdicts]) -> str:
+    always = [name for name in PATCHES if all(verdicts[name] for verdicts in faults.values())]
     names = [name for name in PATCHES if name not in always]
+    cells = {True: "yes", False: "-", None: "unknown"}
     rows = [["torch_npu", "run on torch", *names]]
-    for release, needed in faults.items():
-        torch = recorded[release][0]["torch"] if release in recorded else "not run"
-        rows.append([release, torch, *("yes" if name in needed else "-" for name in names)])
+    for release, verdicts in faults.items():
+        torch = recorded[release][0].torch if release in recorded else "not run"
+        rows.append([release, torch, *(cells[verdicts[name]] for name in names)])
     not_run = (f"- {it}: {why}. It is gated as {like}." for it, (like, why) in BY_SOURCE.items())
     return "\n\n".join([f"Every release needs {quoted(always)}.", table(*rows), "\n".join(not_run)])
 
 
-def patches_page(faults: dict[str, set[str]]) -> str:
+def patches_page(faults: dict[str, Verdicts]) -> str:
     parts = []
     for name, patch in PATCHES.items():
-        releases = spans([it for it in faults if name in faults[it]], list(faults))
+        releases = spans([it for it in faults if faults[it][name]], list(faults))
         facts = f"{'On by default' if patch.default else 'On request'}. Releases: {releases}."
         facts += f" It turns on {quoted(patch.requires)} too." * bool(patch.requires)
         parts += [f"## {name}", textwrap.fill(facts, 100)]

@@ -1,7 +1,7 @@
-"""Run the reproducers on torch_npu releases, list their overrides, and rewrite the generated files.
+"""Find which faults each torch_npu release has, and rewrite the generated files.
 
-Without arguments it runs only what is missing or was recorded with other code, so it resumes where
-it stopped. A release that is named is run anew, or added.
+Without arguments it runs only the reproducers that are new or have changed, so it resumes where it
+stopped. A release that is named is run anew, or added.
 """
 
 from __future__ import annotations
@@ -20,15 +20,18 @@ import environments
 import generate
 import outcomes
 import overrides
+from digests import digest_of
+from outcomes import PATCHES, ROOT, Row, Version
 
 from npu_compat._core.releases import KNOWN
 
 
 def ask(release: str, *arguments: object) -> Any:
+    """Run this checkout's npu-compat command on a release, and return the JSON that it prints."""
     python = environments.with_torch_npu(release)
-    variables = {"PYTHONPATH": str(outcomes.ROOT / "src"), "PYTHONDONTWRITEBYTECODE": ""}
+    variables = {"PYTHONPATH": str(ROOT / "src"), "PYTHONDONTWRITEBYTECODE": ""}
     done = subprocess.run(
-        [python, "-m", "npu_compat", *(str(it).format(python=python) for it in arguments)],
+        [python, "-m", "npu_compat", *map(str, arguments)],
         env={**os.environ, **variables, "NPU_COMPAT": "off"},
         cwd=python.parent,
         capture_output=True,
@@ -40,80 +43,111 @@ def ask(release: str, *arguments: object) -> Any:
     return json.loads(done.stdout)
 
 
-def run_reproducers(release: str, patches: list[str]) -> list[outcomes.Row]:
-    report = ask(release, "verify", "--simulate", "--together", "--json", *patches)
-    torch, rows = report["torch"].split("+")[0], []
-    for patch in patches:
-        for name, by_mode in report["patches"][patch]["reproducers"].items():
-            results = (repeatable(by_mode[mode]) for mode in outcomes.MODES)
-            cells = release, torch, patch, outcomes.code_of(patch), name, *results
-            rows.append(dict(zip(outcomes.FIELDS, cells)))
-    return rows
+def run_script(release: str, name: str) -> Any:
+    return ask(release, "simulate", environments.with_torch_npu(release), ROOT / "tools" / name)
 
 
 def repeatable(outcome: str) -> str:
-    """Without the addresses, times and process numbers that would fill every diff."""
+    """Without the addresses that would fill every diff."""
     return re.sub(r" at 0x\w+", "", outcome)[:100].rstrip()
 
 
-def complaints(release: str, rows: list[outcomes.Row]) -> list[str]:
-    return [
-        f"{release}: {row['patch']}, {row['reproducer']} ({mode}): {row[mode]}"
-        for row in rows
-        for mode in ("with", "together")
-        if outcomes.is_failure(row[mode])
-    ]
+class Survey:
+    """The records of every release, as they are being brought up to date."""
+
+    def __init__(self, is_full: bool) -> None:
+        self.is_full = is_full
+        self.recorded = outcomes.read()
+        self.overrides = overrides.read()
+        self.problems: list[str] = []
+
+    def forget(self, release: str) -> None:
+        self.recorded[release] = []
+        self.overrides.pop(release, None)
+
+    def patches_due(self, release: str) -> list[str]:
+        if self.is_full:
+            return list(PATCHES)
+        return outcomes.stale(self.recorded.get(release, []))
+
+    def releases_due(self) -> list[str]:
+        runnable = {*KNOWN, *self.recorded} - set(outcomes.BY_SOURCE)
+        return [
+            release
+            for release in runnable
+            if self.patches_due(release) or release not in self.overrides
+        ]
+
+    def update(self, release: str) -> None:
+        try:
+            if due := self.patches_due(release):
+                kept = [row for row in self.recorded.get(release, []) if row.patch not in due]
+                self.recorded[release] = kept + self._run_reproducers(release, due)
+            if release not in self.overrides:
+                self.overrides[release] = run_script(release, "list_overrides.py")
+        except subprocess.CalledProcessError:
+            self._complain(f"{release} did not run; the cause is above")
+        print(f"torch_npu {release}", flush=True)
+
+    def _run_reproducers(self, release: str, names: list[str]) -> list[Row]:
+        options = ["--together"] if self.is_full else []
+        report = ask(release, "verify", "--simulate", "--json", *options, *names)
+        torch = report["torch"].split("+")[0]
+        rows = []
+        for name in names:
+            for reproducer in PATCHES[name].reproducers:
+                title = reproducer.__name__
+                by_mode = report["patches"][name]["reproducers"][title]
+                unpatched = repeatable(by_mode.pop("without"))
+                rows.append(Row(release, torch, name, title, digest_of(reproducer), unpatched))
+                for mode, outcome in by_mode.items():
+                    if outcomes.is_failure(outcome):
+                        self._complain(f"{release}: {name}, {title} ({mode}): {outcome}")
+        return rows
+
+    def _complain(self, problem: str) -> None:
+        print(problem, flush=True)
+        self.problems.append(problem)
 
 
 def record_edits() -> None:
-    script = outcomes.ROOT / "tools/list_edits.py"
-    found = [ask(it, "simulate", "{python}", script) for it in generate.MAPPED_RELEASES]
-    targets = {name: [target for it in found for target in it[name]] for name in outcomes.PATCHES}
-    text = json.dumps({name: list(dict.fromkeys(it)) for name, it in targets.items()}, indent=1)
-    generate.EDITS.write_text(text + "\n")
+    targets: dict[str, list[str]] = {name: [] for name in PATCHES}
+    for release in generate.MAPPED_RELEASES:
+        for name, found in run_script(release, "list_edits.py").items():
+            targets[name] += [target for target in found if target not in targets[name]]
+    generate.EDITS.write_text(json.dumps(targets, indent=1) + "\n")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("releases", nargs="*", metavar="RELEASE")
+    parser.add_argument(
+        "--full",
+        action="store_true",
+        help="run every reproducer, and also with all patches on, as before a release",
+    )
     parser.add_argument("--keep", action="store_true", help="keep the environments that it builds")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="releases run at once")
     arguments = parser.parse_args()
-    recorded, listed, problems = outcomes.read(), overrides.read(), []
+
+    survey = Survey(arguments.full)
     for release in arguments.releases:
-        recorded[release] = []
-        listed.pop(release, None)
-
-    def survey(release: str) -> None:
-        rows = recorded.get(release, [])
-        try:
-            if stale := outcomes.stale(rows):
-                kept = [it for it in rows if it["patch"] not in stale]
-                recorded[release] = rows = kept + run_reproducers(release, stale)
-            if release not in listed:
-                script = outcomes.ROOT / "tools/list_overrides.py"
-                listed[release] = ask(release, "simulate", "{python}", script)
-        except subprocess.CalledProcessError:
-            problems.append(f"{release} did not run; the cause is above")
-        print(f"torch_npu {release}", *complaints(release, rows), sep="\n", flush=True)
-        problems.extend(complaints(release, rows))
-
-    runnable = [it for it in {*KNOWN, *recorded} if it not in outcomes.BY_SOURCE]
-    due = [it for it in runnable if outcomes.stale(recorded.get(it, [])) or it not in listed]
-    queue, before = sorted(arguments.releases or due, key=outcomes.Version), environments.existing()
+        survey.forget(release)
+    queue = sorted(arguments.releases or survey.releases_due(), key=Version)
+    already_built = environments.existing()
     for _, line in itertools.groupby(queue, environments.torch_for):
         releases = list(line)
-        environments.with_torch_npu(releases[0])  # They share its torch.
+        environments.with_torch_npu(releases[0])  # The others share its torch.
         with ThreadPoolExecutor(arguments.jobs) as pool:
-            list(pool.map(survey, releases))
-        outcomes.write(recorded)
-        overrides.write(listed)
+            list(pool.map(survey.update, releases))
+        outcomes.write(survey.recorded)
+        overrides.write(survey.overrides)
         if not arguments.keep:
-            environments.remove_all_but(before)
+            environments.remove_all_but(already_built)
     record_edits()
     generate.main()
-    print(*problems, sep="\n")
-    return int(bool(problems))
+    print(*survey.problems, sep="\n")
+    return 1 if survey.problems else 0
 
 
 if __name__ == "__main__":

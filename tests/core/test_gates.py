@@ -9,6 +9,7 @@ from npu_compat._core.releases import KNOWN
 
 PATCHES = list(outcomes.PATCHES.values())
 RECORDED = outcomes.read()
+FAULTS = outcomes.faults(RECORDED)
 
 
 def needed(release):
@@ -17,14 +18,32 @@ def needed(release):
 
 @pytest.mark.parametrize("release", KNOWN)
 def test_the_gates_are_the_recorded_faults(release):
-    assert needed(release) == outcomes.faults(RECORDED)[release]
+    gates = {patch.name: patch.releases(release) for patch in PATCHES}
+    assert gates == FAULTS[release]
 
 
 @pytest.mark.parametrize("release", RECORDED)
-def test_each_fault_is_recorded_as_gone_with_todays_patches(release):
+def test_the_records_are_those_of_todays_reproducers(release):
     assert outcomes.stale(RECORDED[release]) == [], "run tools/survey.py"
-    patched = [row[mode] for row in RECORDED[release] for mode in ("with", "together")]
-    assert not any(map(outcomes.is_failure, patched))
+
+
+@pytest.mark.parametrize(
+    ("seen", "verdict"),
+    [
+        (["ok", "ok"], False),
+        (["ok", "n/a: needs torch 2.7"], False),
+        (["ok", "n/a: needs two devices"], None),
+        (["RuntimeError: npu::npu_geglu is not modelled by npu-compat's simulator"], None),
+        ([], None),
+        (["n/a: needs two devices", "crashed with SIGSEGV"], True),
+    ],
+)
+def test_a_reproducer_that_could_not_run_is_no_proof_of_soundness(seen, verdict):
+    assert outcomes.verdict(seen) is verdict
+
+
+def test_nothing_is_known_of_a_module_that_cannot_be_imported():
+    assert outcomes.PATCHES["transfer"].releases("2.12.0rc1") is None
 
 
 def test_the_generated_files_are_up_to_date():

@@ -6,6 +6,7 @@ import torch._inductor.config
 
 import npu_compat
 
+pytestmark = pytest.mark.patch("compile", by_itself=True)
 NOT_NEEDED = npu_compat.status()["compile"].state == "not-needed"
 
 

@@ -41,6 +41,7 @@ def test_pickling_is_silent_and_a_real_legacy_file_is_as_before():
     assert f"> {printed(legacy)}" == unpatched
 
 
+@pytest.mark.patch("logs", by_itself=True)
 def test_an_uncaught_exception_leaves_standard_output_to_the_program():
     code = "import torch, torch_npu; print('results'); 1 / 0"
     done = python(code, check=False, NPU_COMPAT="logs")

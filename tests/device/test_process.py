@@ -21,6 +21,7 @@ assert not open(f"/proc/self/task/{os.getpid()}/children").read(), "workers were
 """
 
 
+@pytest.mark.patch("process", by_itself=True)
 def test_the_imports_leave_the_process_as_they_found_it():
     done = python(IMPORTS, NPU_COMPAT="process")
     later = done.stdout.partition("after the imports")[2]

@@ -68,7 +68,7 @@ def test_the_symptoms_are_those_of_the_real_tracebacks(patch):
     errors = [it for it in logs if not re.search(r"^(ok|n/a|AssertionError|\w+Warning)", it, re.M)]
     assert [it for it in errors if not found(it, patch)] == []
     rows = [row for rows in outcomes.read().values() for row in rows]
-    logs += [row["without"] for row in rows if row["patch"] == patch.name]
+    logs += [row.outcome for row in rows if row.patch == patch.name]
     for symptom in patch.symptoms:
         release = next((it for text, it in WITNESSES.items() if text in symptom), "2.7.1")
         assert symptom in found("\n".join(logs), patch) or release != torch_npu.__version__

@@ -10,6 +10,8 @@ from support import needs_torch, our_warnings, saved
 import npu_compat
 from npu_compat._torch.modules import TRANSFER
 
+pytestmark = pytest.mark.patch("transfer", by_itself=True)
+
 
 def cuda():
     assert npu_compat.apply("all")["transfer"].state == "active"

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 from ..plugin import Patch
 from . import installed
-from .releases import KNOWN, SOUND
+from .releases import KNOWN, SOUND, UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,12 @@ def surveyed(name: str, release: str) -> bool | None:
     nearest = _nearest_known(installed.public(release))
     if not nearest or name not in SOUND:
         return None
-    return not all(known in SOUND[name].split() for known in nearest)
+    sound, unknown = SOUND[name].split(), UNKNOWN.get(name, "").split()
+    if any(known not in sound and known not in unknown for known in nearest):
+        return True
+    if any(known in unknown for known in nearest):
+        return None
+    return False
 
 
 @functools.cache

@@ -90,6 +90,10 @@ SOUND = {
     "convert": "",
     "autocast": "",
     "priority": "",
+    "transfer": "",
+}
+#: The releases on which a patch's reproducers could not run.
+UNKNOWN: dict[str, str] = {
     "transfer": """
         2.12.0rc1
     """,
