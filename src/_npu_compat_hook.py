@@ -3,9 +3,13 @@
 Every Python process of the environment loads this module, through npu_compat.pth, so it imports
 only what the interpreter has loaded already. The torch.backends entry point is `install` too.
 
+It relies on one private attribute of CPython's: `importlib._bootstrap` keeps a module's
+`__spec__._initializing` true for as long as the module's code runs.
+
 PYTEST_DONT_REWRITE: pytest would warn that this module of a plugin's package is already imported.
 """
 
+import _thread
 import os
 import sys
 
@@ -19,45 +23,62 @@ if TYPE_CHECKING:
     #: Called with a module's name, and a function that runs the module's code.
     Listener = Callable[[str, Callable[[], None]], None]
 
-_activated = False
+#: `npu-compat simulate` puts a folder with this in its path on LD_LIBRARY_PATH.
+SIMULATOR_FOLDER = "npu-compat/simulator-"
+
+_is_activated = False
+#: Watched modules whose code has run to its end, although their import has yet to return.
+_finished: "dict[str, ModuleType]" = {}
+#: Each thread and module name for which our finder is asking the other finders.
+_searches: "set[tuple[int, str]]" = set()
 
 
 def install() -> None:
     """Activate now if torch_npu is imported, and otherwise as soon as it is."""
     if not is_imported("torch_npu"):
-        watch()
-    elif not _activated:
-        _activate("torch_npu", lambda: None)
+        add_finder()
+    elif not _is_activated:
+        _activate("torch_npu", _do_nothing)
 
 
-def watch(name: str = "", listener: "Listener | None" = None) -> None:
-    if listener:
-        _listeners[name] = listener
-        if name in sys.modules and not is_imported(name):
-            _watch_the_end(name, sys.modules[name].__spec__)
-    if _Finder not in sys.meta_path:
+def add_finder() -> None:
+    if _position_of_finder() is None:
         sys.meta_path.insert(0, _Finder)
 
 
-def _watch_the_end(name: str, spec: "Any") -> None:
-    """An import that is under way has passed the finder. Its last act is to set this attribute."""
-    kind: Any = type(spec)
-
-    def notice(spec: "Any", attribute: str, value: object) -> None:
-        object.__setattr__(spec, attribute, value)
-        if attribute == "_initializing" and not value:
-            object.__setattr__(spec, "__class__", kind)
-            _listeners[name](name, lambda: None)
-
-    if kind.__setattr__ is object.__setattr__:
-        spec.__class__ = type(kind.__name__, (kind,), {"__setattr__": notice})
+def watch(name: str, listener: "Listener") -> None:
+    """Let `listener` run the import of a module, or hear the end of one that is under way."""
+    _listeners[name] = listener
+    if name in sys.modules and not is_imported(name):
+        _watch_the_end(name, sys.modules[name].__spec__)
+    add_finder()
 
 
 def is_imported(name: str) -> bool:
     """Whether the module's code has run to its end."""
     module = sys.modules.get(name)
+    if module is None:
+        return False
     is_running = getattr(getattr(module, "__spec__", None), "_initializing", False)
-    return module is not None and (not is_running or _finished.get(name) is module)
+    return not is_running or _finished.get(name) is module
+
+
+def _watch_the_end(name: str, spec: "Any") -> None:
+    """Notice when `_initializing` is cleared, as an import under way has passed the finder."""
+    spec_class: Any = type(spec)
+
+    def set_and_notice(spec: "Any", attribute: str, value: object) -> None:
+        object.__setattr__(spec, attribute, value)
+        if attribute == "_initializing" and not value:
+            object.__setattr__(spec, "__class__", spec_class)
+            _listeners[name](name, _do_nothing)
+
+    if spec_class.__setattr__ is object.__setattr__:
+        spec.__class__ = type(spec_class.__name__, (spec_class,), {"__setattr__": set_and_notice})
+
+
+def _do_nothing() -> None:
+    """Stands for the code of a module that has run already."""
 
 
 def _load(name: str) -> "Any":
@@ -65,24 +86,50 @@ def _load(name: str) -> "Any":
     return sys.modules[name]
 
 
-def _activate(name: str, execute: "Callable[[], None]") -> None:
-    global _activated
+def _may_be_locked() -> bool:
+    """Whether a lock may be in force, for when npu_compat itself cannot be loaded to say."""
+    has_lock = os.environ.get("NPU_COMPAT_LOCK", "").strip("\"' \r\n")
+    is_overridden = any(letter.isalnum() for letter in os.environ.get("NPU_COMPAT", ""))
+    return bool(has_lock) and not is_overridden
+
+
+def _activate(name: str, run_torch_npu: "Callable[[], None]") -> None:
+    global _is_activated
     try:
         activation = _load("npu_compat._core.activation")
-        simulator = _load("npu_compat.simulator")
     except Exception as error:
-        is_overridden = any(map(str.isalnum, os.environ.get("NPU_COMPAT", "")))
-        if os.environ.get("NPU_COMPAT_LOCK", "").strip("\"' \r\n") and not is_overridden:
+        if _may_be_locked():
             raise
         print(f"npu-compat: could not turn on: {error!r}", file=sys.stderr)
-        return execute()
-    activation.import_torch_npu(execute)
-    simulator.install_operators()
-    _activated = True
+        run_torch_npu()
+        return
+    activation.import_torch_npu(run_torch_npu)
+    if SIMULATOR_FOLDER in os.environ.get("LD_LIBRARY_PATH", ""):
+        _load("npu_compat.simulator").install_operators()
+    _is_activated = True
 
 
 _listeners: "dict[str, Listener]" = {"torch_npu": _activate}
-_finished: "dict[str, ModuleType]" = {}
+
+
+def _position_of_finder() -> "int | None":
+    """Where our finder is in `sys.meta_path`, by itself or behind a proxy that forwards to it."""
+    for position, finder in enumerate(sys.meta_path):
+        if getattr(finder, "find_spec", None) is _Finder.find_spec:
+            return position
+    return None
+
+
+def _ask_later_finders(name: str, path: "Any", target: "Any") -> "ModuleSpec | None":
+    position = _position_of_finder()
+    # A proxy with a method of its own hides our position, and then all the finders are asked.
+    finders = sys.meta_path[:] if position is None else sys.meta_path[position + 1 :]
+    for finder in finders:
+        if hasattr(finder, "find_spec"):
+            spec = finder.find_spec(name, path, target)
+            if spec is not None:
+                return spec
+    return None
 
 
 class _Finder:
@@ -92,27 +139,36 @@ class _Finder:
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         if name not in _listeners:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-            if spec is not None:
-                # No loader means a bare folder that happens to have the name.
-                if hasattr(spec.loader, "exec_module"):
-                    spec.loader = _Loader(name, spec.loader)  # type: ignore[assignment]
-                return spec
-        return None
+        search = _thread.get_ident(), name
+        if search in _searches:  # A finder that we asked is asking all the others, as wrapt's does.
+            return None
+        _searches.add(search)
+        try:
+            spec = _ask_later_finders(name, path, target)
+        finally:
+            _searches.remove(search)
+        # A bare folder that happens to have the name has no loader.
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(name, spec.loader)  # type: ignore[assignment]
+        return spec
 
 
 class _Loader:
+    """Hands the running of a module's code to its listener."""
+
     def __init__(self, name: str, loader: "Any") -> None:
-        self._name, self._loader = name, loader
+        self._name = name
+        self._loader = loader
 
     def __getattr__(self, name: str) -> "Any":
+        # `self._loader` would recurse in a copy that is still being made.
         return getattr(object.__getattribute__(self, "_loader"), name)
 
     def exec_module(self, module: "ModuleType") -> None:
-        def execute() -> None:
+        def run_module() -> None:
             self._loader.exec_module(module)
             _finished[self._name] = sys.modules.get(self._name, module)
 
+        # The module is left with its own loader, and no trace of this one.
         module.__loader__ = module.__spec__.loader = self._loader  # type: ignore[union-attr]
-        _listeners[self._name](self._name, execute)
+        _listeners[self._name](self._name, run_module)

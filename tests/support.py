@@ -17,8 +17,8 @@ import torch_npu
 
 import npu_compat
 from npu_compat import simulator
-from npu_compat._torch import samples
-from npu_compat._torch.storages import format_of as format_of
+from npu_compat.helpers import samples
+from npu_compat.helpers.storages import format_of as format_of
 
 NZ = samples.FRACTAL_NZ
 packed, fractal, saved = samples.packed, samples.fractal, samples.saved

@@ -18,13 +18,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 HOME = Path(os.environ.get("NPU_COMPAT_ENVS") or ROOT / ".envs").resolve()
 PYTORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
-RUNTIME = ["packaging"]
+RUNTIME = ["packaging", "wrapt", "importlib-metadata; python_version < '3.10'"]
 TESTING = ["pytest", "pytest-xdist", "hypothesis"]
 UV = "uv==0.13.15"
 # The one version that every torch_npu release has a wheel for.
 PYTHON = "3.11"
 # Our stand-ins are built from code objects, which change with Python, so CI runs on three versions.
-PYTHON_FOR_TORCH = {"2.6.0": "3.9", "2.10.0+cpu": "3.13"}
+PYTHON_FOR_RELEASE = {"2.6.0": "3.9", "2.10.0.post4": "3.13"}
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
 # For these lines, the CPU build that is easiest to get is of the next patch version.
@@ -115,7 +115,7 @@ def install_torch(folder: Path, torch: str, python: str) -> None:
 def with_torch(release: str) -> Path:
     """The environment that the releases of a line share. It has no torch_npu."""
     torch = torch_for(release)
-    python = PYTHON_FOR_TORCH.get(torch, PYTHON)
+    python = PYTHON_FOR_RELEASE.get(release, PYTHON)
     # torch_npu imports the first three without declaring them all.
     numpy = "numpy<2" if line_of(release) < (2, 4) else "numpy"
     requirements = [numpy, "pyyaml", "setuptools<80", "pip", *RUNTIME, *TESTING]
@@ -124,7 +124,8 @@ def with_torch(release: str) -> Path:
         install_torch(folder, torch, python)
         install(folder / "bin/python", *requirements)
 
-    return build_once(f"torch-{torch}", [python, *requirements], build)
+    name = f"torch-{torch}" if python == PYTHON else f"torch-{torch}-python-{python}"
+    return build_once(name, [python, *requirements], build)
 
 
 def site_packages(python: Path) -> Path:

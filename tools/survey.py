@@ -137,7 +137,8 @@ def main() -> int:
     already_built = environments.existing()
     for _, line in itertools.groupby(queue, environments.torch_for):
         releases = list(line)
-        environments.with_torch_npu(releases[0])  # The others share its torch.
+        for release in releases:  # They share a torch, so they are not built at once.
+            environments.with_torch_npu(release)
         with ThreadPoolExecutor(arguments.jobs) as pool:
             list(pool.map(survey.update, releases))
         outcomes.write(survey.recorded)

@@ -7,10 +7,24 @@ from ._core.api import applied, apply, revert, status
 from ._core.errors import NpuCompatError
 from ._core.gates import Status
 from ._version import __version__
-from .plugin import Add, NotApplicable, Patch, Replace, Wrap, record_use
+from .plugin import (
+    Add,
+    Edit,
+    Function,
+    NotApplicable,
+    Patch,
+    Replace,
+    Wrap,
+    first_line,
+    record_use,
+    setting,
+    warn,
+)
 
 __all__ = [
     "Add",
+    "Edit",
+    "Function",
     "NotApplicable",
     "NpuCompatError",
     "Patch",
@@ -20,7 +34,10 @@ __all__ = [
     "__version__",
     "applied",
     "apply",
+    "first_line",
     "record_use",
     "revert",
+    "setting",
     "status",
+    "warn",
 ]

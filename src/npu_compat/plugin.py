@@ -92,3 +92,8 @@ def warn(message: str) -> None:
         warnings.warn(f"npu-compat: {message}", RuntimeWarning, stacklevel=2)
     except RuntimeWarning as warning:
         print(warning, file=sys.stderr)
+
+
+def first_line(error: object) -> str:
+    """The start of an error's message, without the pages of advice that torch_npu appends."""
+    return str(error).strip().partition("\n")[0]

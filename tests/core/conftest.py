@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from subjects import Subject
 
 MADE_UP = """
 from npu_compat import Patch
@@ -60,3 +61,9 @@ class Machine:
 @pytest.fixture
 def machine(tmp_path):
     return Machine(tmp_path)
+
+
+@pytest.fixture
+def subject(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    return Subject(tmp_path)

@@ -126,6 +126,14 @@ def test_states(monkeypatch, release, state, forced):
         ("['first', 'extra']", ["first", "extra"]),
         ("+extra,-second", ["first", "extra"]),
         ("all,-extra", DEFAULT),
+        ("-extra,all", DEFAULT),
+        ("-all,+second", ["second"]),
+        ("-all,+needy", ["extra", "needy"]),
+        ("-all,default", DEFAULT),
+        ("-default,+second", ["second"]),
+        ("-default,all", ["extra", "needy"]),
+        ("+second,-all", []),
+        ("-second,+second", ["first"]),
     ],
 )
 def test_the_setting(monkeypatch, setting, expected):

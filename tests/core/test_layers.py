@@ -40,7 +40,7 @@ def test_there_is_no_import_cycle():
 @pytest.mark.parametrize(
     ("layer", "forbidden"),
     [
-        ("_core", ["_torch", "patches", "cli", "simulator", "_verify", "checkpoint"]),
+        ("_core", ["helpers", "patches", "cli", "simulator", "_verify", "checkpoint"]),
         ("patches", ["_core", "cli", "_verify", "checkpoint"]),
         ("checkpoint", ["patches", "cli", "simulator"]),
     ],

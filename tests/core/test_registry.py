@@ -130,7 +130,7 @@ def test_pending_patches_install_one_by_one():
     bench.registry.apply(["a", "b", "c"], Request.ON)
     assert bench.states() == {"a": "pending", "b": "pending", "c": "pending", "d": "off"}
     bench.is_imported = True
-    bench.registry.settle()
+    bench.registry.reconcile()
     assert bench.states() == {"a": "active", "b": "failed", "c": "active", "d": "off"}
     assert "missing" in bench.registry.status()["b"].reason
     assert bench.module.first() == ["a"]

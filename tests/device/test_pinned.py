@@ -29,7 +29,7 @@ from support import (
 
 import npu_compat
 from npu_compat import simulator
-from npu_compat._torch import samples
+from npu_compat.helpers import samples
 
 pytestmark = [pytest.mark.patch("pinned"), needs_torch("2.7")]
 

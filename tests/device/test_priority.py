@@ -3,7 +3,7 @@ import torch
 import torch.distributed as dist
 import torch_npu
 
-from npu_compat._torch import samples
+from npu_compat.helpers import samples
 
 Options = torch_npu._C._distributed_c10d.ProcessGroupHCCL.Options
 pytestmark = [

@@ -9,9 +9,9 @@ import _npu_compat_hook as hook
 
 from ..plugin import warn
 from . import catalogue, settings
-from .activation import active, log_active, registry
+from .activation import log_active, registry
 from .errors import NpuCompatError
-from .gates import Request, Status
+from .gates import Request, Status, active
 from .names import Names, as_words, choose
 
 
@@ -19,7 +19,7 @@ def status() -> dict[str, Status]:
     """Say where each patch stands in this process."""
     registry.patches = catalogue.everything()
     if not hook.is_imported("torch_npu"):
-        hook.watch()
+        hook.add_finder()
         with contextlib.suppress(NpuCompatError):  # A bad lock fails the import, not this.
             registry.automatic = settings.automatic(registry.patches).requests
     return registry.status()
@@ -32,7 +32,8 @@ def apply(names: Names = None, *, force: bool = False) -> dict[str, Status]:
     every patch. `force` also turns on those that the release is not known to need. Another
     package's patch that fails gives only a warning, unless it is named.
     """
-    named, before = as_words(names, "default"), status()
+    named = as_words(names, "default")
+    before = status()
     chosen = choose(named, registry.patches)
     optional = [name for name in chosen if "." in name and name not in named]
     registry.apply(chosen, Request.FORCED if force else Request.ON, optional)
@@ -41,7 +42,8 @@ def apply(names: Names = None, *, force: bool = False) -> dict[str, Status]:
 
 def revert(names: Names = None) -> dict[str, Status]:
     """Turn patches off, whether they are active or pending. None is every patch."""
-    named, before = as_words(names, "all"), status()
+    named = as_words(names, "all")
+    before = status()
     registry.revert(choose(named, registry.patches))
     return _report(before)
 
@@ -54,6 +56,7 @@ def applied(names: Names = None, *, force: bool = False) -> Iterator[dict[str, S
 
 
 def _report(before: dict[str, Status]) -> dict[str, Status]:
+    """Log what a call has changed, and return the new statuses."""
     after = registry.status()
     if active(after) != active(before):
         log_active(after)

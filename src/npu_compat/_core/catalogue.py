@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import functools
 import importlib
-import importlib.metadata
-import string
+import re
+import sys
 from collections.abc import Mapping
 from typing import NoReturn
 
 from ..plugin import Patch, warn
 from . import gates
+
+if sys.version_info >= (3, 10):
+    from importlib.metadata import EntryPoint, entry_points
+else:
+    from importlib_metadata import EntryPoint, entry_points
 
 GROUP = "npu_compat.patches"
 #: The modules in npu_compat.patches that hold a PATCH.
@@ -37,49 +42,60 @@ BUILT_IN = (
     "transfer",
 )
 
-_LETTERS = set(string.ascii_lowercase + string.digits + "._-")
+#: Another package's patch has a dot in its name, which none of ours has.
+_DOTTED_NAME = r"[a-z0-9_][a-z0-9_-]*(\.[a-z0-9_-]+)+"
+
 Catalogue = Mapping[str, Patch]
 
 
 @functools.cache
 def built_in() -> Catalogue:
-    patches = (importlib.import_module(f"npu_compat.patches.{it}").PATCH for it in BUILT_IN)
-    surveyed = (it._replace(releases=functools.partial(gates.surveyed, it.name)) for it in patches)
-    return {it.name: it for it in surveyed}
+    """Our own patches, each gated by what the survey found."""
+    patches = {}
+    for module in BUILT_IN:
+        patch: Patch = importlib.import_module(f"npu_compat.patches.{module}").PATCH
+        patches[patch.name] = patch._replace(releases=functools.partial(gates.surveyed, patch.name))
+    return patches
 
 
 @functools.cache
 def everything() -> Catalogue:
-    declared: dict[str, importlib.metadata.EntryPoint] = {}
-    for package in importlib.metadata.distributions():
-        # Parsing every package's entry points would take several times as long.
-        if GROUP in (package.read_text("entry_points.txt") or ""):
-            for entry in package.entry_points:
-                first = declared.setdefault(entry.name, entry) if entry.group == GROUP else entry
-                if first.value != entry.value:
-                    warn(f"{entry.name} is declared twice; {entry.value} is ignored.")
     patches = dict(built_in())
-    for name, entry in sorted(declared.items()):
-        if "." in name and all(name.split(".")) and name[0] != "-" and set(name) <= _LETTERS:
-            patches[name] = _load(name, entry)
+    for name, entry in sorted(_declared().items()):
+        if re.fullmatch(_DOTTED_NAME, name):
+            patches[name] = _load(entry)
         else:
             warn(f"the patch {name!r} is ignored: it needs a lower-case name like 'acme.flash'.")
     return patches
 
 
-def _load(name: str, entry: importlib.metadata.EntryPoint) -> Patch:
+def was_loaded(patch: Patch) -> bool:
+    """False for what stands in for a patch that could not be loaded, which has been warned of."""
+    return bool(patch.fault)
+
+
+def _declared() -> dict[str, EntryPoint]:
+    declared: dict[str, EntryPoint] = {}
+    for entry in entry_points(group=GROUP):
+        first = declared.setdefault(entry.name, entry)
+        if first.value != entry.value:
+            warn(f"{entry.name} is declared twice; {entry.value} is ignored.")
+    return declared
+
+
+def _load(entry: EntryPoint) -> Patch:
     try:
         patch = entry.load()
-        if not isinstance(patch, Patch) or patch.name != name:
+        if not isinstance(patch, Patch) or patch.name != entry.name:
             raise TypeError(f"{entry.value} is no Patch of that name")
         if isinstance(patch.requires, str) or isinstance(patch.symptoms, str):
             raise TypeError("requires and symptoms are lists of strings")
         return patch
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}"
-    warn(f"the patch {name} could not be loaded ({cause}).")
+    warn(f"the patch {entry.name} could not be loaded ({cause}).")
 
-    def fail(release: str) -> NoReturn:
+    def failing_gate(release: str) -> NoReturn:
         raise ImportError(cause)
 
-    return Patch(name, "", tuple, releases=fail, default=False)
+    return Patch(entry.name, fault="", edits=tuple, releases=failing_gate, default=False)

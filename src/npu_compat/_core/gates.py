@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Literal
 
 from ..plugin import Patch
 from . import installed
 from .releases import KNOWN, SOUND, UNKNOWN
+
+State = Literal["active", "pending", "off", "not-needed", "unavailable", "untested", "failed"]
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Status:
     """Where a patch stands, and why, in one sentence."""
 
     name: str
-    state: str
+    state: State
     reason: str
     revision: int
     requires: tuple[str, ...] = ()
@@ -28,11 +31,16 @@ class Status:
 class Request(IntEnum):
     OFF = 0
     ON = 1
+    #: On, even if the release is not known to have the fault.
     FORCED = 2
 
 
-def status_of(patch: Patch, state: str, reason: str) -> Status:
+def status_of(patch: Patch, state: State, reason: str) -> Status:
     return Status(patch.name, state, reason, patch.revision, tuple(patch.requires))
+
+
+def active(statuses: Mapping[str, Status]) -> list[str]:
+    return [name for name, status in statuses.items() if status.state == "active"]
 
 
 def surveyed(name: str, release: str) -> bool | None:
@@ -49,21 +57,22 @@ def surveyed(name: str, release: str) -> bool | None:
 
 
 @functools.cache
-def _nearest_known(release: str) -> tuple[str, ...]:
+def _nearest_known(release: str) -> list[str]:
     """The known release that this is, or else its neighbours in its own line."""
     if release in KNOWN:
-        return (release,)
+        return [release]
     from packaging.version import InvalidVersion, Version  # Slow, and seldom needed.
 
     try:
         version = Version(release)
     except InvalidVersion:
-        return ()
+        return []
     if version < Version(KNOWN[0]):
-        return ()
-    line = [it for it in KNOWN if Version(it).base_version == version.base_version]
-    below = [it for it in line if Version(it) <= version]
-    return (*below[-1:], *line[len(below) :][:1])
+        return []
+    line = [known for known in KNOWN if Version(known).base_version == version.base_version]
+    older = [known for known in line if Version(known) <= version]
+    newer = [known for known in line if Version(known) > version]
+    return older[-1:] + newer[:1]
 
 
 def _matches(version: str, specifier: str) -> bool:
@@ -74,24 +83,35 @@ def _matches(version: str, specifier: str) -> bool:
     return SpecifierSet(specifier).contains(version, prereleases=True)
 
 
-def _decide(patch: Patch, release: str | None, request: Request) -> Status:
-    versions = {name: installed.version_of(name) or "" for name in patch.packages}
-    missing = [name for name, version in versions.items() if not version]
-    if release is None or missing:
-        absent = "torch_npu" if release is None else missing[0]
-        return status_of(patch, "unavailable", f"{absent} is not installed.")
+def _has_fault(patch: Patch, release: str, versions: dict[str, str]) -> bool | None:
     gate = patch.releases
-    affected = _matches(release, gate) if isinstance(gate, str) else gate(release)
-    if not all(_matches(versions[name], it) for name, it in patch.packages.items()):
-        affected = False
-    subject = " with ".join(map(" ".join, [*versions.items(), ("torch_npu", release)]))
-    if affected and request:
+    has_fault = _matches(release, gate) if isinstance(gate, str) else gate(release)
+    for package, specifier in patch.packages.items():
+        if not _matches(versions[package], specifier):
+            return False
+    return has_fault
+
+
+def _decide(patch: Patch, release: str | None, request: Request) -> Status:
+    if release is None:
+        return status_of(patch, "unavailable", "torch_npu is not installed.")
+    versions = {}
+    for package in patch.packages:
+        version = installed.version_of(package)
+        if not version:
+            return status_of(patch, "unavailable", f"{package} is not installed.")
+        versions[package] = version
+
+    has_fault = _has_fault(patch, release, versions)
+    packages = [f"{package} {version}" for package, version in versions.items()]
+    subject = " with ".join([*packages, f"torch_npu {release}"])
+    if has_fault and request is not Request.OFF:
         return status_of(patch, "active", f"Unpatched, {subject} {patch.fault}.")
-    if affected:
+    if has_fault:
         return status_of(patch, "off", f"Not asked for, so {subject} {patch.fault}.")
     if request is Request.FORCED:
         return status_of(patch, "active", f"Forced onto {subject}.")
-    if affected is None:
+    if has_fault is None:
         reason = f"Nothing is known of {subject}; NPU_COMPAT_FORCE=1 or force=True patches it."
         return status_of(patch, "untested", reason)
     return status_of(patch, "not-needed", f"{subject} does not have the fault.")
@@ -105,6 +125,18 @@ def decide(patch: Patch, release: str | None, request: Request) -> Status:
         return status_of(patch, "failed", f"It is broken ({type(error).__name__}: {error}).")
 
 
+def with_requirements(names: Iterable[str], patches: Mapping[str, Patch]) -> set[str]:
+    """These patches, and all that they require, directly or through others."""
+    found: set[str] = set()
+    unvisited = list(names)
+    while unvisited:
+        name = unvisited.pop()
+        if name in patches and name not in found:
+            found.add(name)
+            unvisited.extend(patches[name].requires)
+    return found
+
+
 def resolve(
     patches: Mapping[str, Patch],
     release: str | None,
@@ -112,25 +144,47 @@ def resolve(
     failures: Mapping[str, str] = {},
 ) -> dict[str, Status]:
     """A patch brings on those that it requires, and stays off if one is turned off or fails."""
-    statuses = {
-        name: status_of(it, "failed", failures[name])
-        if name in failures
-        else decide(it, release, requests.get(name, Request.OFF))
-        for name, it in patches.items()
-    }
-    active = [name for name, it in statuses.items() if it.state == "active"]
-    for name in active:  # It grows.
+    statuses = {}
+    for name, patch in patches.items():
+        if name in failures:
+            statuses[name] = status_of(patch, "failed", failures[name])
+        else:
+            statuses[name] = decide(patch, release, requests.get(name, Request.OFF))
+    undecided = patches.keys() - requests.keys() - failures.keys()
+    _turn_on_requirements(statuses, patches, release, undecided)
+    while _turn_off_the_unsupported(statuses, patches):
+        pass  # Turning one patch off may leave another without its requirement.
+    return statuses
+
+
+def _turn_on_requirements(
+    statuses: dict[str, Status],
+    patches: Mapping[str, Patch],
+    release: str | None,
+    undecided: set[str],
+) -> None:
+    """`undecided` are the patches of which nobody has said that they are on or off."""
+    unvisited = active(statuses)
+    while unvisited:
+        name = unvisited.pop(0)
         for required in patches[name].requires:
-            if required in patches and required not in {*requests, *active, *failures}:
-                statuses[required] = decide(patches[required], release, Request.ON)
-                if statuses[required].state == "active":
-                    reason = f"{name} requires it. {statuses[required].reason}"
-                    statuses[required] = status_of(patches[required], "active", reason)
-                    active.append(required)
-    for name in active * len(active):  # Often enough to reach the end of any chain.
+            if required not in undecided or statuses[required].state == "active":
+                continue
+            status = decide(patches[required], release, Request.ON)
+            if status.state == "active":
+                reason = f"{name} requires it. {status.reason}"
+                status = status_of(patches[required], "active", reason)
+                unvisited.append(required)
+            statuses[required] = status
+
+
+def _turn_off_the_unsupported(statuses: dict[str, Status], patches: Mapping[str, Patch]) -> bool:
+    """Turn off one active patch whose requirement is not met, and say whether there was one."""
+    for name in active(statuses):
         for required in patches[name].requires:
             state = statuses[required].state if required in statuses else "not installed"
-            if state not in ("active", "not-needed") and statuses[name].state == "active":
+            if state not in ("active", "not-needed"):
                 reason = f"It requires {required}, which is {state}."
                 statuses[name] = status_of(patches[name], "off", reason)
-    return statuses
+                return True
+    return False

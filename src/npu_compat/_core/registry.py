@@ -6,33 +6,52 @@ import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple
 
 import _npu_compat_hook as hook
 
 from .. import plugin
 from ..plugin import Edit, Patch
-from . import gates, points
+from . import gates, targets
+from .edits import InstalledEdit, remove_idle_stand_ins
 from .gates import Request, Status
 from .requests import Requests
 
+#: By a patch's name, the error with which it failed.
+Errors = dict[str, Exception]
+
+
+class _Snapshot(NamedTuple):
+    """All that decides which patches should be on, as it stood at one moment."""
+
+    requests: dict[str, Request]
+    #: By a patch's name, why it could not be installed.
+    failures: dict[str, str]
+
 
 class _Installation:
-    def __init__(self, rank: int, edits: list[Edit]) -> None:
-        self._rank, self._waiting = rank, edits
-        self._made: list[points.Installed] = []
+    """One patch's edits: those that are made, and those that wait for their module's import."""
 
-    def advance(self) -> list[str]:
-        """Make the edits whose modules are imported, and name the modules of the others."""
+    def __init__(self, rank: int, edits: list[Edit]) -> None:
+        self._rank = rank
+        self._waiting = edits
+        self._made: list[InstalledEdit] = []
+
+    def make_those_that_are_due(self) -> None:
         edits, self._waiting = self._waiting, []
         for edit in edits:
-            if hook.is_imported(edit.target.split(":")[0]) or points.is_defined(edit):
-                self._made.append(points.Installed(edit, self._rank))
+            # torch is still running when it loads us, but it has defined most things by then.
+            is_imported = hook.is_imported(targets.module_of(edit.target))
+            if is_imported or targets.value_of(edit.target) is not targets.MISSING:
+                self._made.append(InstalledEdit(edit, self._rank))
             else:
                 self._waiting.append(edit)
-        return [it.target.split(":")[0] for it in self._waiting]
 
-    def displaced(self) -> list[str]:
-        return [it.edit.target for it in self._made if it.is_displaced()]
+    def awaited_modules(self) -> list[str]:
+        return [targets.module_of(edit.target) for edit in self._waiting]
+
+    def displaced_targets(self) -> list[str]:
+        return [made.edit.target for made in self._made if made.is_displaced()]
 
     def undo(self) -> None:
         while self._made:
@@ -40,7 +59,7 @@ class _Installation:
 
 
 class Registry:
-    """No patch's own code runs under the lock, as an import there could deadlock."""
+    """The patches of one process. No patch's own code runs under the lock, as it may import."""
 
     def __init__(
         self,
@@ -48,11 +67,13 @@ class Registry:
         is_started: Callable[[], bool],
         on_late_failure: Callable[[str], None] = plugin.warn,
     ) -> None:
+        """`is_started` says whether torch_npu is imported. A late failure is one in an import."""
         self.lock = threading.RLock()
         self.patches: Mapping[str, Patch] = {}
         #: What the settings turn on.
         self.automatic: Mapping[str, Request] = {}
-        self._release, self._is_started = release, is_started
+        self._release = release
+        self._is_started = is_started
         self._on_late_failure = on_late_failure
         self._requests = Requests()
         self._installed: dict[str, _Installation] = {}
@@ -62,28 +83,29 @@ class Registry:
         """If a patch fails and is not optional, undo the whole call and raise."""
         with self.lock:
             before = self._requests.entries
-            self._requests.add(names, request)
-            added = [it for it in self._requests.entries if it not in before]
+            added = self._requests.add(names, request)
             for name in names:
                 self._failures.pop(name, None)
-                if name in self._installed and self._installed[name].displaced():
+                if name in self._installed and self._installed[name].displaced_targets():
                     self._remove(name)
-        for name, error in self.settle().items():
+        for name, error in self.reconcile().items():
             if name in optional or name not in names:
                 plugin.warn(f"{name}: {_failure(error)}")
                 continue
             with self.lock:
-                later = [it for it in self._requests.entries if it not in [*before, *added]]
-                self._requests.entries = [*before, *later]
-            self.settle()
+                self._requests.take_back(added, before)
+            self.reconcile()
             raise error
+        for name, reason in self.missing_modules().items():
+            if name in names:
+                plugin.warn(f"{name}: {reason}")
 
     def revert(self, names: list[str]) -> None:
         with self.lock:
             self._requests.add(names, Request.OFF)
             for name in names:
                 self._failures.pop(name, None)
-        self.settle()
+        self.reconcile()
 
     @contextlib.contextmanager
     def block(self) -> Iterator[None]:
@@ -94,83 +116,118 @@ class Registry:
             yield
         finally:
             with self.lock:
-                for entry in self._requests.entries:
-                    if entry.block is block:
-                        self._failures.pop(entry.name, None)
-                self._requests.close(block)
-            self.settle()
+                for name in self._requests.close(block):
+                    self._failures.pop(name, None)
+            self.reconcile()
 
     def status(self, only_asked: bool = False) -> dict[str, Status]:
-        statuses, _ = self._resolve(only_asked)
-        with self.lock:
-            displaced = {name: it.displaced() for name, it in self._installed.items()}
-        for name, it in statuses.items():
-            state, reason = it.state, it.reason
-            if targets := ", ".join(displaced.get(name, ())):
-                state, reason = "failed", f"Something else put back {targets}; apply it again."
+        statuses = self._resolve(self._snapshot(), only_asked)
+        problems = {**self._missing_modules(statuses), **self._displacements()}
+        for name, status in statuses.items():
+            state, reason = status.state, status.reason
+            if name in problems:
+                state, reason = "failed", problems[name]
             elif state == "active" and not self._is_started():
                 state, reason = "pending", "It installs when torch_npu is imported."
             uses = plugin.uses[name]
-            statuses[name] = dataclasses.replace(it, state=state, reason=reason, uses=uses)
+            statuses[name] = dataclasses.replace(status, state=state, reason=reason, uses=uses)
         return statuses
 
-    def _asked(self) -> tuple[dict[str, Request], dict[str, str]]:
+    def missing_modules(self) -> dict[str, str]:
+        """For each patch that waits for a module which does not exist, a sentence that says so."""
+        return self._missing_modules(self._resolve(self._snapshot()))
+
+    def _missing_modules(self, statuses: dict[str, Status]) -> dict[str, str]:
+        if not self._is_started():
+            return {}
+        reasons = {}
+        for name in gates.active(statuses):
+            modules = _modules_named_by(self.patches[name])
+            if installation := self._installed.get(name):
+                modules.update(installation.awaited_modules())
+            missing = sorted(module for module in modules if not targets.can_be_imported(module))
+            if missing:
+                reasons[name] = (
+                    f"It waits for {', '.join(missing)}, which cannot be found; "
+                    "check the spelling, or list the package in the patch's `packages`."
+                )
+        return reasons
+
+    def _displacements(self) -> dict[str, str]:
+        reasons = {}
         with self.lock:
-            return self._requests.over(self.automatic), dict(self._failures)
+            for name, installation in self._installed.items():
+                if displaced := ", ".join(installation.displaced_targets()):
+                    reasons[name] = f"Something else put back {displaced}; apply it again."
+        return reasons
 
-    def _resolve(self, only_asked: bool = True) -> tuple[dict[str, Status], object]:
-        """A gate can be slow, so an import does not wait for those of patches that stay off."""
-        asked, patches = self._asked(), self.patches
-        if only_asked:
-            names = [name for name in patches if asked[0].get(name)]
-            for name in names:  # It grows.
-                names += [it for it in patches[name].requires if it in patches and it not in names]
-            patches = {name: it for name, it in patches.items() if name in names}
-        return gates.resolve(patches, self._release(), *asked), asked
+    def _snapshot(self) -> _Snapshot:
+        with self.lock:
+            return _Snapshot(self._requests.over(self.automatic), dict(self._failures))
 
-    def settle(self) -> dict[str, Exception]:
-        """Bring what is installed in line, and return the errors of the patches that failed."""
-        errors: dict[str, Exception] = {}
+    def _resolve(self, snapshot: _Snapshot, only_asked: bool = True) -> dict[str, Status]:
+        patches = self.patches
+        if only_asked:  # A gate can be slow, and an import need not wait for those that stay off.
+            asked = [name for name in patches if snapshot.requests.get(name)]
+            relevant = gates.with_requirements(asked, patches)
+            patches = {name: patch for name, patch in patches.items() if name in relevant}
+        return gates.resolve(patches, self._release(), snapshot.requests, snapshot.failures)
+
+    def reconcile(self) -> Errors:
+        """Bring what is installed in line with the requests, and return the new failures.
+
+        It loops for two reasons. Gates and `edits` run outside the lock, so another thread may
+        have changed the requests meanwhile. And a patch that fails turns off those that require it.
+        """
+        errors: Errors = {}
         while True:
-            statuses, asked = self._resolve()
-            wanted = [name for name, it in statuses.items() if it.state == "active"]
-            edits = {name: self._edits_of(name, errors) for name in wanted}
+            snapshot = self._snapshot()
+            wanted = gates.active(self._resolve(snapshot))
+            edits = {name: self._edits_if_due(name, errors) for name in wanted}
             with self.lock:
-                if asked != self._asked():
+                if snapshot != self._snapshot():
                     continue
-                for name in reversed([it for it in self._installed if it not in wanted]):
-                    self._remove(name)
+                for name in reversed(list(self._installed)):
+                    if name not in wanted:
+                        self._remove(name)
                 for name in wanted:
                     self._install(name, edits[name], errors)
-                points.sweep()
-                if asked == self._asked():
+                remove_idle_stand_ins()
+                if snapshot == self._snapshot():
                     return errors
 
-    def _edits_of(self, name: str, errors: dict[str, Exception]) -> list[Edit] | None:
+    def _edits_if_due(self, name: str, errors: Errors) -> list[Edit] | None:
+        """None if the patch is installed already, or has to wait."""
         patch = self.patches[name]
         try:
-            for module in {patch.waits_for, *patch.on_import} - {"torch_npu"}:
+            for module in _modules_named_by(patch):
                 hook.watch(module, self._import)
             is_due = patch.waits_for == "torch_npu" or hook.is_imported(patch.waits_for)
             if name not in self._installed and is_due and self._is_started():
                 return list(patch.edits())
         except Exception as error:
-            self._fail(name, error, errors)
+            errors[name] = error
+            self._fail(name, error)
         return None
 
-    def _install(self, name: str, edits: list[Edit] | None, errors: dict[str, Exception]) -> None:
-        if edits is not None and name not in self._installed:
+    def _install(self, name: str, edits: list[Edit] | None, errors: Errors) -> None:
+        if name not in self._installed:
+            if edits is None:
+                return
             self._installed[name] = _Installation(list(self.patches).index(name), edits)
+        installation = self._installed[name]
         try:
-            for module in self._installed[name].advance() if name in self._installed else ():
+            installation.make_those_that_are_due()
+            for module in installation.awaited_modules():
                 hook.watch(module, self._import)
         except Exception as error:
-            self._fail(name, error, errors)
+            errors[name] = error
+            self._fail(name, error)
 
-    def _fail(self, name: str, error: Exception, errors: dict[str, Exception]) -> None:
+    def _fail(self, name: str, error: Exception) -> None:
         with self.lock:
             self._remove(name)
-            self._failures[name], errors[name] = _failure(error), error
+            self._failures[name] = _failure(error)
 
     def _remove(self, name: str) -> None:
         if name in self._installed:
@@ -178,22 +235,27 @@ class Registry:
 
     @contextlib.contextmanager
     def importing(self, module: str) -> Iterator[None]:
-        """The contexts that the patches which are asked for give to a module's import."""
+        """The contexts that the active patches give to a module's import."""
         with contextlib.ExitStack() as stack:
-            for name, status in self._resolve()[0].items():
-                if status.state == "active" and module in self.patches[name].on_import:
+            for name in gates.active(self._resolve(self._snapshot())):
+                if module in self.patches[name].on_import:
                     try:
                         stack.enter_context(self.patches[name].on_import[module]())
                     except Exception as error:
-                        self._fail(name, error, {})
+                        self._fail(name, error)
                         self._on_late_failure(f"{name}: {_failure(error)}")
             yield
 
-    def _import(self, module: str, execute: Callable[[], None]) -> None:
+    def _import(self, module: str, run_module: Callable[[], None]) -> None:
         with self.importing(module):
-            execute()
-        for name, error in self.settle().items():
+            run_module()
+        for name, error in self.reconcile().items():
             self._on_late_failure(f"{name}: {_failure(error)}")
+
+
+def _modules_named_by(patch: Patch) -> set[str]:
+    """The modules whose import the declaration waits for. `activation` sees to torch_npu's."""
+    return {patch.waits_for, *patch.on_import} - {"torch_npu"}
 
 
 def _failure(error: Exception) -> str:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from .gates import Request
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
+    #: The block with which the request ends, or None if it lasts.
     block: object
     name: str
     request: Request
@@ -19,27 +20,44 @@ class Requests:
     """A request belongs to the last block that its thread opened and that is still open."""
 
     def __init__(self) -> None:
-        self.entries: list[_Entry] = []
-        self._open: dict[object, int] = {}
+        #: Oldest first. The list is replaced and never changed, so a caller may keep an old one.
+        self.entries: list[Entry] = []
+        self._threads_by_block: dict[object, int] = {}
 
     def open(self) -> object:
         block = object()
-        self._open[block] = threading.get_ident()
+        self._threads_by_block[block] = threading.get_ident()
         return block
 
-    def close(self, block: object) -> None:
-        del self._open[block]
-        self.entries = [it for it in self.entries if it.block is not block]
+    def close(self, block: object) -> list[str]:
+        """End a block's requests, and return the names that they were about."""
+        del self._threads_by_block[block]
+        names = [entry.name for entry in self.entries if entry.block is block]
+        self.entries = [entry for entry in self.entries if entry.block is not block]
+        return names
 
-    def add(self, names: Iterable[str], request: Request) -> None:
-        ours = [block for block, thread in self._open.items() if thread == threading.get_ident()]
-        for name in names:
-            new = _Entry(ours[-1] if ours else None, name, request)
-            self.entries = [*(it for it in self.entries if it != new), new]
+    def add(self, names: Iterable[str], request: Request) -> list[Entry]:
+        block = self._innermost_block()
+        added = [Entry(block, name, request) for name in names]
+        self.entries = [entry for entry in self.entries if entry not in added] + added
+        return added
+
+    def take_back(self, added: list[Entry], before: list[Entry]) -> None:
+        """Undo one call of `add`, and keep what other threads have asked for since."""
+        since = [entry for entry in self.entries if entry not in before and entry not in added]
+        self.entries = before + since
 
     def over(self, automatic: Mapping[str, Request]) -> dict[str, Request]:
         """The last word wins, except that asking for a patch again does not undo forcing it."""
         result = dict(automatic)
-        for _, name, request in self.entries:
-            result[name] = request and max(request, result.get(name, Request.OFF))
+        for entry in self.entries:
+            if entry.request is Request.ON and result.get(entry.name) is Request.FORCED:
+                continue
+            result[entry.name] = entry.request
         return result
+
+    def _innermost_block(self) -> object:
+        for block, thread in reversed(self._threads_by_block.items()):
+            if thread == threading.get_ident():
+                return block
+        return None

@@ -24,13 +24,15 @@ class Settings(NamedTuple):
 def lock_path() -> str:
     """The lock that is in force. NPU_COMPAT overrides it only by saying something that is valid."""
     path = setting("NPU_COMPAT_LOCK")
-    if not path:
+    if path and any(_is_valid(word.lstrip("+-")) for word in names.words(setting("NPU_COMPAT"))):
         return ""
-    valid = {*_YES, *_NO, "all", "default", *catalogue.built_in()}
-    said = [word.lstrip("+-") for word in names.words(setting("NPU_COMPAT"))]
-    if any(word in valid for word in said):
-        return ""
-    return "" if any("." in it and it in catalogue.everything() for it in said) else path
+    return path
+
+
+def _is_valid(name: str) -> bool:
+    if "." in name:  # Only such a name is worth loading other packages' patches for.
+        return name in catalogue.everything()
+    return name in (*_YES, *_NO, *names.GROUPS, *catalogue.built_in())
 
 
 def automatic(patches: Catalogue) -> Settings:
@@ -40,24 +42,56 @@ def automatic(patches: Catalogue) -> Settings:
         return settings
     from . import lock  # Only locked jobs pay for this import.
 
-    ignored = [it for it in settings.complaints if it.startswith("NPU_COMPAT:")]
-    return Settings(lock.enforce(path, patches), ignored, path)
+    misspelt = [text for text in settings.complaints if text.startswith("NPU_COMPAT:")]
+    return Settings(lock.enforce(path, patches), misspelt, path)
 
 
 def unlocked(patches: Catalogue, chosen: list[str] | None = None) -> Settings:
     """What the variables ask for, with `chosen` in place of NPU_COMPAT if it is given."""
-    said = names.words(setting("NPU_COMPAT")) if chosen is None else chosen
-    only_changes = chosen is None and all(word[0] in "+-" for word in said)
-    added, removed = set(names.expand("default", patches) if only_changes else ()), set[str]()
-    complaints = []
-    for word in ("default" if it in _YES else it for it in said if it not in _NO):
+    words = _words_of_the_setting() if chosen is None else chosen
+    choice, complaints = _Choice(), []
+    for word in words:
         try:
-            (removed if word[0] == "-" else added).update(names.expand(word.lstrip("+-"), patches))
+            choice.follow(word, patches)
         except ValueError as error:
             complaints.append(f"NPU_COMPAT: {error}")
+
     force = setting("NPU_COMPAT_FORCE").lower()
     if force not in ("", *_YES, *_NO):
         complaints.append(f"NPU_COMPAT_FORCE: {force!r} is neither 1 nor 0.")
     on = Request.FORCED if force in _YES else Request.ON
-    said_of = [name for name in patches if name in added | removed]
-    return Settings({it: Request.OFF if it in removed else on for it in said_of}, complaints)
+    requests = {
+        name: on if choice.is_on[name] else Request.OFF for name in patches if name in choice.is_on
+    }
+    return Settings(requests, complaints)
+
+
+def _words_of_the_setting() -> list[str]:
+    words = names.words(setting("NPU_COMPAT"))
+    if all(word[0] in "+-" for word in words):  # Nothing but changes to the default set.
+        words.insert(0, "default")
+    return ["default" if word in _YES else word for word in words if word not in _NO]
+
+
+class _Choice:
+    """The patches that a list of words turns on and off, read from left to right."""
+
+    def __init__(self) -> None:
+        #: A patch that is not here is off, unless another requires it.
+        self.is_on: dict[str, bool] = {}
+        self._removed_by_name: set[str] = set()
+
+    def follow(self, word: str, patches: Catalogue) -> None:
+        if word == "-all":
+            self.is_on = dict.fromkeys(self._removed_by_name, False)
+            return
+        subject = word.lstrip("+-")
+        for name in names.expand(subject, patches):
+            if word.startswith("-"):
+                self.is_on[name] = False
+                if name == subject:
+                    self._removed_by_name.add(name)
+            elif name != subject:  # A group does not bring back what has been removed.
+                self.is_on.setdefault(name, True)
+            elif name not in self._removed_by_name:
+                self.is_on[name] = True

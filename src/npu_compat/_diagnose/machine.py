@@ -19,7 +19,7 @@ from ..plugin import setting
 _SECONDS = 300
 _PROBE = """
 import json, os
-from npu_compat._torch import machine
+from npu_compat.helpers import machine
 def say(**facts): print("", "facts " + json.dumps(facts), sep="\\n", flush=True)
 try:
     import torch

@@ -17,7 +17,7 @@ from typing import Any
 from .. import simulator
 from .._core import catalogue
 from .._core.api import apply
-from .._torch.modules import torch
+from ..helpers.modules import torch
 from ..plugin import NotApplicable
 from . import isolate
 

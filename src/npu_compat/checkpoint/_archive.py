@@ -17,7 +17,7 @@ from typing import IO, Any
 import torch
 
 from .._core.errors import NpuCompatError
-from .._torch.tiles import PLAIN_ROWS
+from ..helpers.tiles import PLAIN_ROWS
 
 _ZIP = b"PK\x03\x04"
 _MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")

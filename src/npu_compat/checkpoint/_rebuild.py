@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .._core.errors import NpuCompatError
-from .._torch import storages, tiles
+from ..helpers import storages, tiles
 from . import _names
 from ._archive import Archive, Record, reading
 from ._verdict import Layout

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from .._torch import tiles
+from ..helpers import tiles
 from . import _names
 from ._archive import Archive, Record
 from ._outline import Outline, SavedTensor

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from .._core.errors import NpuCompatError
-from .._torch import storages
+from ..helpers import storages
 from ..plugin import warn
 from . import _names
 from ._rebuild import Rebuilder

@@ -17,9 +17,9 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import torch, torch_npu
-from npu_compat.plugin import Function, Patch, Wrap, record_use
+from npu_compat import Function, Patch, Wrap, record_use
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import torch, torch_npu
 
 
 def _under_autocast(dtype: Any, replica: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -14,9 +14,9 @@ import importlib.metadata
 import sys
 from typing import Any
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import is_from_torch_npu, stock, torch
-from npu_compat.plugin import Function, Patch, Wrap, record_use
+from npu_compat import Function, Patch, Wrap, record_use
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import is_from_torch_npu, stock, torch
 
 _TARGET = "torch:_TorchCompileInductorWrapper.__call__"
 _DEVICES = "torch._inductor.codegen.common"

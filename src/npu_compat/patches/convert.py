@@ -20,9 +20,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import as_npu, is_from_torch_npu, stock, torch
-from npu_compat.plugin import Function, Patch, Wrap, record_use
+from npu_compat import Function, Patch, Wrap, record_use
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import as_npu, is_from_torch_npu, stock, torch
 
 
 class _WithoutChildren:

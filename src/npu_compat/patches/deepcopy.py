@@ -18,9 +18,9 @@ import copy
 import warnings
 from typing import Any
 
-from npu_compat._torch import samples, storages
-from npu_compat._torch.modules import stock, torch, torch_npu
-from npu_compat.plugin import Function, Patch, Wrap, record_use
+from npu_compat import Function, Patch, Wrap, record_use
+from npu_compat.helpers import samples, storages
+from npu_compat.helpers.modules import stock, torch, torch_npu
 
 
 def _copy_typed(original: Function, storage: Any, memo: dict[Any, Any]) -> Any:

@@ -17,9 +17,9 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import is_from_torch_npu, stock, torch
-from npu_compat.plugin import Edit, Function, Patch, Replace, Wrap, record_use
+from npu_compat import Edit, Function, Patch, Replace, Wrap, record_use
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import is_from_torch_npu, stock, torch
 
 _LSTM = "torch.nn.modules.rnn:LSTM.forward"
 _SYNC_NORM = "torch.nn.modules.batchnorm:SyncBatchNorm.forward"

@@ -22,9 +22,9 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import torch, torch_npu
-from npu_compat.plugin import Function, Patch, Wrap, record_use
+from npu_compat import Function, Patch, Wrap, record_use
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import torch, torch_npu
 
 _VARIABLES = "torch_npu.env"
 #: From a storage's pickling to the warning there are about six frames, and more with wrappers.
@@ -69,7 +69,9 @@ def _report_exception(original: Function, handler: Any) -> None:
 
 
 def _edits() -> list[Wrap]:
-    edits = [Wrap("torch_npu.utils.patch_getenv:_log_once", _log_variable)]
+    edits = []
+    if "torch_npu.utils.patch_getenv" in sys.modules:
+        edits.append(Wrap("torch_npu.utils.patch_getenv:_log_once", _log_variable))
     if hasattr(torch_npu.utils.serialization, "_warn_legacy_serialization"):
         target = "torch_npu.utils.serialization:_warn_legacy_serialization"
         edits.append(Wrap(target, _warn_of_legacy_format))

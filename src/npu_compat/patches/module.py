@@ -12,9 +12,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import as_npu, torch
-from npu_compat.plugin import Function, Patch, Wrap, record_use
+from npu_compat import Function, Patch, Wrap, record_use
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import as_npu, torch
 
 
 def _npu(original: Function, module: Any, device: Any = None) -> Any:

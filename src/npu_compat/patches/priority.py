@@ -16,9 +16,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import torch, torch_npu
-from npu_compat.plugin import Function, Patch, Wrap, record_use
+from npu_compat import Function, Patch, Wrap, record_use
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import torch, torch_npu
 
 
 def _new_group(original: Function, *args: Any, **kwargs: Any) -> Any:

@@ -27,10 +27,9 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from npu_compat import status
-from npu_compat._torch import samples
-from npu_compat._torch.modules import TRANSFER, torch, torch_npu
-from npu_compat.plugin import Function, Patch, Wrap, record_use
+from npu_compat import Function, Patch, Wrap, record_use, status
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import TRANSFER, torch, torch_npu
 
 _PROFILER_HOOKS = "torch_npu.profiler._add_mstx_patch"
 

@@ -17,9 +17,9 @@ import inspect
 from typing import Any
 
 import npu_compat.simulator as simulator
-from npu_compat._torch import samples
-from npu_compat._torch.modules import torch, torch_npu
-from npu_compat.plugin import Function, Patch, Wrap, record_use
+from npu_compat import Function, Patch, Wrap, record_use
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import torch, torch_npu
 
 ARGUMENT = "disable_tensor_unsafe_check"
 

@@ -16,9 +16,9 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import is_from_torch_npu, torch
-from npu_compat.plugin import Function, Patch, Wrap, record_use
+from npu_compat import Function, Patch, Wrap, record_use
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import is_from_torch_npu, torch
 
 
 def _load_state(original: Function, scaler: Any, state: Any) -> Any:

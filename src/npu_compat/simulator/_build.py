@@ -15,6 +15,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import _npu_compat_hook as hook
+
 from .._core import installed
 from .._core.errors import NpuCompatError
 from ..plugin import setting
@@ -37,7 +39,7 @@ def build() -> Path:
     sources.append(_package("torch") / "lib/libc10.so")
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
     cache = Path(setting("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
-    home = cache / "npu-compat" / f"simulator-{platform.machine()}-torch-{torch}-{digest}"
+    home = cache / f"{hook.SIMULATOR_FOLDER}{platform.machine()}-torch-{torch}-{digest}"
     try:
         return _once(
             home / f"torch_npu-{release}",

@@ -18,7 +18,7 @@ differently.
 **Limits.** Where torch_npu refuses strided nested tensors on the NPU, it still does.
 """
 
-from npu_compat.plugin import Patch
+from npu_compat import Patch
 
 from . import _constructors, _gather, _queries
 

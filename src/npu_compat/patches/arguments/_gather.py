@@ -6,9 +6,9 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import torch
-from npu_compat.plugin import Function, Wrap, record_use
+from npu_compat import Function, Wrap, record_use
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import torch
 
 
 def _global_rank(dst: int | None, group: Any, group_dst: int | None) -> int:

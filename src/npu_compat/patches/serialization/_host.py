@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from npu_compat._torch import storages
-from npu_compat._torch.modules import torch
-from npu_compat.plugin import Function, Wrap, record_use
+from npu_compat import Function, Wrap, record_use
+from npu_compat.helpers import storages
+from npu_compat.helpers.modules import torch
 
 #: How many storages in a private format have been copied to the host.
 private_reads = 0

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from npu_compat._torch import storages, tiles
-from npu_compat._torch.modules import is_started, torch, torch_npu
-from npu_compat.plugin import Function, Wrap, record_use
+from npu_compat import Function, Wrap, record_use
+from npu_compat.helpers import storages, tiles
+from npu_compat.helpers.modules import is_started, torch, torch_npu
 
 from ._picklers import ModuleWith, ReleaseStoragesMixin, has_reducer_for, with_mixin
 from ._switches import on

@@ -10,16 +10,16 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import Any
 
-from npu_compat._torch import storages
-from npu_compat._torch.modules import (
+from npu_compat import Function, Wrap, record_use
+from npu_compat.helpers import storages
+from npu_compat.helpers.modules import (
     dtypes_without_storage_class,
     is_from_torch_npu,
     stock,
     torch,
     torch_npu,
 )
-from npu_compat._torch.storages import Reduction, with_grad
-from npu_compat.plugin import Function, Wrap, record_use
+from npu_compat.helpers.storages import Reduction, with_grad
 
 from ._switches import on
 

@@ -13,8 +13,8 @@ from collections.abc import Generator, Iterator
 from types import FunctionType
 from typing import Any
 
-from npu_compat._torch import storages
-from npu_compat._torch.modules import dtypes_without_storage_class, torch
+from npu_compat.helpers import storages
+from npu_compat.helpers.modules import dtypes_without_storage_class, torch
 
 from . import _reduce
 from ._picklers import ModuleWith, has_reducer_for

@@ -1,6 +1,6 @@
 """Which patches are on, for the wrappers that they share."""
 
-from npu_compat.plugin import Replace
+from npu_compat import Replace
 
 
 class on:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from npu_compat._torch.modules import is_started
-from npu_compat._torch.tiles import PLAIN_ROWS
-from npu_compat.plugin import Function, Wrap, record_use
+from npu_compat import Function, Wrap, record_use
+from npu_compat.helpers.modules import is_started
+from npu_compat.helpers.tiles import PLAIN_ROWS
 
 from . import _host, _staging
 from ._picklers import ReleaseStoragesMixin, with_mixin

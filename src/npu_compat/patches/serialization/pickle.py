@@ -25,9 +25,9 @@ import io
 import pickle
 from typing import Any
 
-from npu_compat._torch import samples, storages
-from npu_compat._torch.modules import torch
-from npu_compat.plugin import Edit, Function, Patch, Wrap, record_use
+from npu_compat import Edit, Function, Patch, Wrap, record_use
+from npu_compat.helpers import samples, storages
+from npu_compat.helpers.modules import torch
 
 from . import _host, _legacy, _reduce, _zip
 from ._switches import switch

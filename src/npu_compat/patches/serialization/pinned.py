@@ -24,9 +24,9 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import torch
-from npu_compat.plugin import Patch
+from npu_compat import Patch
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import torch
 
 from . import _zip
 from ._switches import switch

@@ -24,9 +24,9 @@ import gc
 import pickle
 from typing import Any
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import is_started, torch, torch_npu
-from npu_compat.plugin import Edit, Function, Patch, Wrap, record_use
+from npu_compat import Edit, Function, Patch, Wrap, record_use
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import is_started, torch, torch_npu
 
 from . import _host, _legacy, _reduce, _zip
 from ._switches import switch

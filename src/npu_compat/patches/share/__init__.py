@@ -49,8 +49,8 @@ plain copy as it does unpatched.
 
 from __future__ import annotations
 
-from npu_compat._torch.machine import has_ipc
-from npu_compat.plugin import Patch, Wrap
+from npu_compat import Patch, Wrap
+from npu_compat.helpers.machine import has_ipc
 
 from . import _loopback, _marks, _reducers, _reproducers
 

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
-from npu_compat._torch.modules import dtypes_without_storage_class, torch
+from npu_compat.helpers.modules import dtypes_without_storage_class, torch
 
 _LARGEST = 256 << 10
 _BATCH = 8 << 20

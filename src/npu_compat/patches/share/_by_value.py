@@ -9,10 +9,10 @@ import io
 import pickle
 from typing import Any
 
-from npu_compat._torch import storages
-from npu_compat._torch.modules import dtypes_without_storage_class, torch
-from npu_compat._torch.storages import Reduction
-from npu_compat.plugin import Function
+from npu_compat import Function
+from npu_compat.helpers import storages
+from npu_compat.helpers.modules import dtypes_without_storage_class, torch
+from npu_compat.helpers.storages import Reduction
 
 _MOST_DEVICES = 32
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from npu_compat._torch.machine import has_ipc, too_old_for_ipc
-from npu_compat._torch.modules import torch, torch_npu
-from npu_compat.plugin import Function
+from npu_compat import Function
+from npu_compat.helpers.machine import has_ipc, too_old_for_ipc
+from npu_compat.helpers.modules import torch, torch_npu
 
 from . import _loopback
 

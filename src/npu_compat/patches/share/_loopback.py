@@ -9,9 +9,9 @@ import os
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from npu_compat._torch import storages
-from npu_compat._torch.modules import torch
-from npu_compat.plugin import Function
+from npu_compat import Function
+from npu_compat.helpers import storages
+from npu_compat.helpers.modules import torch
 
 from ._weak import WeakStorages
 

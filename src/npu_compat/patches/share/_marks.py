@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from npu_compat._torch.modules import torch
-from npu_compat.plugin import Function
+from npu_compat import Function
+from npu_compat.helpers.modules import torch
 
 from ._weak import WeakStorages
 

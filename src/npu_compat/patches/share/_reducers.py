@@ -7,9 +7,9 @@ import io
 from types import BuiltinFunctionType
 from typing import Any
 
-from npu_compat._torch.machine import has_ipc
-from npu_compat._torch.modules import is_from_torch_npu, stock, torch
-from npu_compat.plugin import Function, record_use, setting, warn
+from npu_compat import Function, record_use, setting, warn
+from npu_compat.helpers.machine import has_ipc
+from npu_compat.helpers.modules import is_from_torch_npu, stock, torch
 
 from . import _by_value, _ipc, _loopback, _marks
 from ._batch import Batches

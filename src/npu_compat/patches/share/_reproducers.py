@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import torch
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import torch
 
 
 def _round_trip(obj: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from npu_compat._torch.modules import torch
+from npu_compat.helpers.modules import torch
 
 _FIRST_SWEEP = 128
 

@@ -23,9 +23,9 @@ import importlib
 import pickle
 from collections.abc import Iterator
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import TRANSFER, torch
-from npu_compat.plugin import Edit, NotApplicable, Patch
+from npu_compat import Edit, NotApplicable, Patch
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import TRANSFER, torch
 
 
 def _edits() -> Iterator[Edit]:

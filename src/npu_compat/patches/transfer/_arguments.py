@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
-from npu_compat._torch.modules import TRANSFER, as_npu, torch
-from npu_compat.plugin import Edit, Function, Replace, Wrap, record_use
+from npu_compat import Edit, Function, Replace, Wrap, record_use
+from npu_compat.helpers.modules import TRANSFER, as_npu, torch
 
 
 def _translated(value: Any) -> Any:

@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from npu_compat._torch.modules import as_npu, torch
-from npu_compat.plugin import Add, Edit, Function, Replace, Wrap, record_use, warn
+from npu_compat import Add, Edit, Function, Replace, Wrap, record_use, warn
+from npu_compat.helpers.modules import as_npu, torch
 
 #: They take a device, and `transfer_to_npu` leaves them out on some or all releases.
 _MISSED = """asarray empty_permuted sparse_csc_tensor sparse_bsr_tensor sparse_bsc_tensor

@@ -26,8 +26,8 @@ words every `RuntimeError` as a refusal. A release too old to have `torch_npu.np
 
 from __future__ import annotations
 
-from npu_compat._torch.modules import torch
-from npu_compat.plugin import Patch, Wrap
+from npu_compat import Patch, Wrap
+from npu_compat.helpers.modules import torch
 
 from . import _call, _legacy, _npu_files, _reproducers
 

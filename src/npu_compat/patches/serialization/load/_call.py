@@ -11,8 +11,8 @@ import sys
 import threading
 from typing import Any
 
-from npu_compat._torch.modules import torch
-from npu_compat.plugin import Function, record_use, warn
+from npu_compat import Function, record_use, warn
+from npu_compat.helpers.modules import torch
 
 
 class Call:

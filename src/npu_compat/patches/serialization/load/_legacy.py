@@ -9,9 +9,9 @@ import functools
 import pickle
 from typing import Any
 
-from npu_compat._torch import storages, tiles
-from npu_compat._torch.modules import is_started, torch
-from npu_compat.plugin import Function, record_use, warn
+from npu_compat import Function, record_use, warn
+from npu_compat.helpers import storages, tiles
+from npu_compat.helpers.modules import is_started, torch
 
 from ._call import Call, thread
 

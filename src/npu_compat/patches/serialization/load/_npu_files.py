@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from npu_compat._torch import storages
-from npu_compat._torch.modules import torch, torch_npu
-from npu_compat.plugin import Function, record_use
+from npu_compat import Function, record_use
+from npu_compat.helpers import storages
+from npu_compat.helpers.modules import torch, torch_npu
 
 from ._call import thread
 

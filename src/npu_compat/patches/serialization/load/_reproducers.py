@@ -7,8 +7,8 @@ import pickle
 from collections import OrderedDict
 from typing import Any
 
-from npu_compat._torch import samples
-from npu_compat._torch.modules import torch, torch_npu
+from npu_compat.helpers import samples
+from npu_compat.helpers.modules import torch, torch_npu
 
 
 class _AsWrittenBy271:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from npu_compat._torch.modules import dtypes_without_storage_class, torch, torch_npu
+from npu_compat.helpers.modules import dtypes_without_storage_class, torch, torch_npu
 from npu_compat.plugin import Function
 
 #: What `__reduce_ex__` returns: a function, and the arguments with which it rebuilds a tensor.

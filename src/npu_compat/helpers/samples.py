@@ -5,8 +5,8 @@ from __future__ import annotations
 import io
 from typing import Any
 
-from npu_compat._torch.modules import torch, torch_npu
-from npu_compat._torch.storages import format_of
+from npu_compat.helpers.modules import torch, torch_npu
+from npu_compat.helpers.storages import format_of
 from npu_compat.plugin import NotApplicable
 
 FRACTAL_NZ = 29
