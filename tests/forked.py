@@ -32,7 +32,7 @@ if not simulator.is_running():
 torch.set_num_threads(1)
 # torch rebuilds its pool after a fork, and aborts if two of autograd's threads do so at once.
 os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
-pytest.register_assert_rewrite("support", "families", "ranks")
+pytest.register_assert_rewrite("support", "families", "ranks", "routes")
 
 WITHOUT = "without"
 #: Some faults are hangs, and a run without the patch need not wait long for those.

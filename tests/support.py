@@ -17,10 +17,10 @@ import torch_npu
 
 import npu_compat
 from npu_compat import simulator
-from npu_compat.helpers import samples
+from npu_compat.helpers import formats, samples
 from npu_compat.helpers.storages import format_of as format_of
 
-NZ = samples.FRACTAL_NZ
+NZ = formats.FRACTAL_NZ
 packed, fractal, saved = samples.packed, samples.fractal, samples.saved
 HAS_IPC = hasattr(torch_npu._C, "_share_npu_")
 #: 2.7.1 and 2.8.0, which save a host copy of each tensor.
@@ -43,6 +43,13 @@ class Tagged(torch.Tensor):
 
 def matrix(rows=33, columns=40):
     return samples.matrix(rows, columns)
+
+
+def int4_weights(rows=32, columns=256, device="npu"):
+    """Weights as `npu_convert_weight_to_int4pack` tiles them, and their values in rows."""
+    source = (torch.arange(rows * columns) * 7 % 13 - 6).int().view(rows, columns)
+    pack = torch_npu.npu_convert_weight_to_int4pack
+    return pack(fractal(source, device)), pack(source.to(device)).cpu()
 
 
 def raw(tensor):

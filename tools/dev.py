@@ -18,7 +18,7 @@ TEST_RELEASES = ["2.7.1", "2.13.0"]
 #: Between them, these have every fault.
 CI_RELEASES = {*TEST_RELEASES, "2.6.0", "2.10.0.post4"}
 OLDEST = ["packaging==21.0", "wrapt==1.14.0", "importlib-metadata==4.11.4"]
-TOOLS = ["ruff==0.17.8", "mypy==2.5.0", UV, *RUNTIME, *TESTING]
+TOOLS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==19.1.7", UV, *RUNTIME, *TESTING]
 FOR_JOBS = ["transformers>=4.57,<6", "accelerate", "peft", "ray", "safetensors"]
 #: The simulator's own tests and the whole jobs are written for these.
 OLDEST_WITH_JOBS = (2, 7)
@@ -50,6 +50,8 @@ def lint() -> None:
     run(python, "-m", "ruff", "check")
     run(python, "-m", "ruff", "format", "--check")
     run(python, "-m", "mypy")
+    native = [path for path in (ROOT / "src").rglob("*") if path.suffix in (".cpp", ".h")]
+    run(python.with_name("clang-format"), "--dry-run", "--Werror", *native)
 
 
 def test_patch(name: str, releases: list[str]) -> None:

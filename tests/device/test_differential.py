@@ -15,7 +15,7 @@ from hypothesis import assume, given
 from support import HAS_IPC, Tagged, pin_saves, reloaded, round_trip, saved
 
 import npu_compat
-from npu_compat.helpers.modules import stock
+from npu_compat.helpers import stock
 
 
 def pinned(tensors):

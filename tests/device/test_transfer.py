@@ -8,7 +8,7 @@ import torch.distributed as dist
 from support import needs_torch, our_warnings, saved
 
 import npu_compat
-from npu_compat.helpers.modules import TRANSFER
+from npu_compat.helpers import TRANSFER
 
 pytestmark = pytest.mark.patch("transfer", by_itself=True)
 

@@ -16,7 +16,7 @@ from support import fractal, matrix, needs_torch, packed, pin_saves, python, rel
 import npu_compat
 from npu_compat import Wrap
 from npu_compat._core import catalogue
-from npu_compat.helpers.modules import TRANSFER
+from npu_compat.helpers import TRANSFER
 
 
 def look_up(target):

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from support import python
 
 from npu_compat import simulator
@@ -70,3 +71,18 @@ def test_only_the_visible_devices_count():
 def test_an_unknown_counter_is_an_error():
     with pytest.raises(ValueError, match="no counter 'bytes'"):
         simulator.counter("bytes")
+
+
+def test_it_compiles_without_a_warning():
+    home = Path(simulator.environment()["LD_LIBRARY_PATH"].split(":")[0]).parent
+    warnings = {path.stem: path.read_text() for path in home.glob("objects/*.warnings")}
+    assert warnings == {"runtime": "", "dispatch": ""}
+
+
+def test_each_device_that_is_opened_counts_once():
+    opened = [simulator.counter("opened_devices")]
+    for index in 2, 2, 1, 2:
+        torch.npu.set_device(index)
+        torch.ones(1).npu()
+        opened.append(simulator.counter("opened_devices"))
+    assert opened == [0, 1, 1, 2, 2]

@@ -40,6 +40,8 @@ BUILT_IN = (
     "autocast",
     "priority",
     "transfer",
+    "fused",
+    "accelerator",
 )
 
 #: Another package's patch has a dot in its name, which none of ours has.

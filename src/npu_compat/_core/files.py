@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,9 +18,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(os.path.realpath(os.path.expanduser(path)))
     if target.exists() and not target.is_file():
         raise NpuCompatError(f"cannot write {path}: it is not a regular file")
+    if os.path.basename(path) in ("", os.curdir):
+        raise NpuCompatError(f"cannot write {path}: that names a folder; add a file's name")
     draft = target.with_name(f".{os.urandom(4).hex()}.draft")
     try:
-        try:
+        with _removed_at_the_end(draft):
             draft.touch(exist_ok=False)
             mode = (target if target.exists() else draft).stat().st_mode
             yield draft
@@ -26,7 +30,28 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
                 os.fsync(file.fileno())
             draft.chmod(mode)
             draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise NpuCompatError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _removed_at_the_end(draft: Path) -> Iterator[None]:
+    """Also if a signal would end the process on the spot, as a scheduler's or a terminal's does."""
+
+    def remove_and_end(number: int, frame: object) -> None:
+        draft.unlink(missing_ok=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    fatal = []
+    if threading.current_thread() is threading.main_thread():  # No other may set a handler.
+        numbers = signal.SIGTERM, signal.SIGHUP
+        fatal = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, remove_and_end)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+        draft.unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from typing import Any
 from .. import simulator
 from .._core import catalogue
 from .._core.api import apply
-from ..helpers.modules import torch
+from ..helpers import torch
 from ..plugin import NotApplicable
 from . import isolate
 

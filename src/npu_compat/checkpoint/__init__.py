@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Union
 
-from .._core.errors import NpuCompatError
+from .. import NpuCompatError, first_line, warn
 from .._core.files import replacing
-from ..plugin import warn
-from . import _archive, _outline, _verdict, _write
+from . import _archive, _outline, _search, _verdict, _write
 from ._rebuild import Rebuilder
 
 __all__ = ["convert", "inspect", "load"]
@@ -19,28 +18,29 @@ __all__ = ["convert", "inspect", "load"]
 PathLike = Union[str, "os.PathLike[str]"]
 #: Called with the bytes that have been read, and with how many there are.
 Progress = Callable[[int, int], None]
+Report = dict[str, Any]
 
-_SUFFIXES = {".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".safetensors"}
+_MOST_NAMES = 5
 
 
-def inspect(*paths: PathLike, trust: bool = False) -> dict[str, dict[str, Any]]:
+def inspect(*paths: PathLike, trust: bool = False) -> dict[str, Report]:
     """A report on each file, by path. One that cannot be read has an `error`, and no verdict."""
-    reports: dict[str, dict[str, Any]] = {}
+    reports = {}
     for path in paths:
-        files = _checkpoints_in(Path(path).expanduser())
-        if not files:
-            reports[os.fspath(path)] = {"verdict": None, "error": "it holds no checkpoint"}
-        for file in files:
-            name = os.fspath(path) if file == Path(path).expanduser() else str(file)
-            try:
-                with _examined(file, trust) as (_, findings):
-                    reports[name] = findings.report()
-            except NpuCompatError as error:
-                reports[name] = {"verdict": None, "error": str(error)}
+        top = Path(path).expanduser()
+        found = _search.checkpoints_in(top) if os.path.isdir(top) else {top: None}
+        if not found:
+            reports[os.fspath(path)] = _unreadable("it holds no checkpoint")
+        for file, error in found.items():
+            name = os.fspath(path) if file == top else str(file)
+            if error:
+                reports[name] = _unreadable(f"cannot read {file}: {error.strerror}")
+            else:
+                reports[name] = _report(file, trust)
     return reports
 
 
-def load(path: PathLike, *, trust: bool = False, untile: bool = False) -> Any:
+def load(path: PathLike, *, trust: bool = False, untile: bool | int = False) -> Any:
     """What the file holds, on the CPU and repaired. A suspect file gives a warning."""
     with _rebuilt(path, trust, untile) as (rebuilder, obj):
         rebuilder.fill_all()
@@ -52,36 +52,43 @@ def convert(
     target: PathLike,
     *,
     trust: bool = False,
-    untile: bool = False,
+    untile: bool | int = False,
     progress: Progress | None = None,
 ) -> None:
     """Write a file that stock torch opens, or a safetensors file if `target` is named so.
 
-    `trust` lets the file's own classes be imported and run. `untile` repairs a pickle that may be
-    right, on your word that no npu-compat wrote it.
+    `trust` lets the file's own classes be imported and run. `untile=True` repairs a pickle that may
+    be right, on your word that no npu-compat wrote it. A number says that too, and gives the width
+    of the tiles where the file cannot tell it.
     """
-    paths = [Path(it).expanduser() for it in (source, target)]
-    if all(map(Path.exists, paths)) and paths[0].samefile(paths[1]):
+    source_path, target_path = Path(source).expanduser(), Path(target).expanduser()
+    if source_path.exists() and target_path.exists() and source_path.samefile(target_path):
         raise NpuCompatError(f"{target} is the file to be read; give the result another name")
-    write = _write.safetensors if paths[1].suffix.lower() == ".safetensors" else _write.torch_file
+    is_safetensors = target_path.suffix.lower() == ".safetensors"
+    write = _write.safetensors if is_safetensors else _write.torch_file
     with _rebuilt(source, trust, untile, progress) as (rebuilder, obj), replacing(target) as draft:
         try:
             write(obj, rebuilder, draft)
         except RuntimeError as error:  # torch's writer reports a full disk in this way.
-            cause = str(error).partition("\n")[0]
+            cause = first_line(error)
             raise NpuCompatError(f"cannot convert {source} to {target}: {cause}") from None
 
 
-def _checkpoints_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    walk = os.walk(path, followlinks=False)
-    files = sorted(Path(folder, name) for folder, _, names in walk for name in names)
-    return [it for it in files if it.suffix.lower() in _SUFFIXES or _archive.is_torch_file(it)]
+def _unreadable(error: str) -> Report:
+    return {"verdict": None, "error": error}
+
+
+def _report(file: Path, trust: bool) -> Report:
+    try:
+        with _examined(file, trust) as (_, findings):
+            return findings.report()
+    except NpuCompatError as error:
+        return _unreadable(str(error))
 
 
 @contextlib.contextmanager
 def _examined(path: PathLike, trust: bool) -> Iterator[tuple[_archive.Archive, _verdict.Findings]]:
+    # The file stays open for the caller, whose own errors are not errors of reading.
     with contextlib.ExitStack() as stack:
         with _archive.reading(path):
             archive = _archive.open_archive(stack.enter_context(Path(path).expanduser().open("rb")))
@@ -91,14 +98,16 @@ def _examined(path: PathLike, trust: bool) -> Iterator[tuple[_archive.Archive, _
 
 @contextlib.contextmanager
 def _rebuilt(
-    path: PathLike, trust: bool, untile: bool, progress: Progress | None = None
+    path: PathLike, trust: bool, untile: bool | int, progress: Progress | None = None
 ) -> Iterator[tuple[Rebuilder, Any]]:
     with _examined(path, trust) as (archive, findings):
         if archive.kind == "safetensors":
             raise NpuCompatError(f"{path} is a safetensors file, which needs no conversion")
         repairs = findings.repairs(untile)
-        if doubts := [it for it in findings.tensors if it.is_suspect and it.record not in repairs]:
-            names = ", ".join(it.name for it in doubts[:5]) + ", …" * (len(doubts) > 5)
-            warn(f"{path} is suspect, and {names} may be wrong: {doubts[0].problem}")
+        if doubts := [finding for finding in findings.tensors if finding.is_still_in_doubt(untile)]:
+            names = [finding.name for finding in doubts[:_MOST_NAMES]]
+            if len(doubts) > _MOST_NAMES:
+                names.append("…")
+            warn(f"{path} is suspect, and {', '.join(names)} may be wrong: {doubts[0].problem}")
         rebuilder = Rebuilder(path, archive, repairs, progress)
         yield rebuilder, rebuilder.rebuild()

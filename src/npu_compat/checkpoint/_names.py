@@ -5,16 +5,25 @@ from __future__ import annotations
 import codecs
 import collections
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 NPU_REBUILD = "torch_npu.utils.storage._rebuild_npu_tensor"
 NPU_FORMAT = "torch_npu.npu._format.Format"
 #: Each is given a storage, an offset, sizes and strides first.
-DENSE = {f"torch._utils._rebuild_tensor{it}" for it in ("", "_v2", "_v3")} | {NPU_REBUILD}
+DENSE = {
+    "torch._utils._rebuild_tensor",
+    "torch._utils._rebuild_tensor_v2",
+    "torch._utils._rebuild_tensor_v3",
+    NPU_REBUILD,
+}
 #: They look at the values of the tensors that they are given.
-READING = {f"torch._utils._rebuild_{it}" for it in ("qtensor", "sparse_tensor", "nested_tensor")}
+READING = {
+    "torch._utils._rebuild_qtensor",
+    "torch._utils._rebuild_sparse_tensor",
+    "torch._utils._rebuild_nested_tensor",
+}
 OTHER_TENSORS = {
     "torch._utils._rebuild_parameter",
     "torch._utils._rebuild_parameter_with_state",
@@ -26,6 +35,30 @@ OTHER_TENSORS = {
     "torch.Tensor",
     "torch.device",
 }
+
+
+class DenseArguments(NamedTuple):
+    """What any function in DENSE is given."""
+
+    storage: Any
+    offset: int
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    requires_grad: bool
+    #: None if it is the storage's.
+    dtype: torch.dtype | None
+    #: Whether it is conjugated or negated, and torch_npu's description of the storage.
+    metadata: dict[str, bool]
+    npu_format: int | None
+
+    @classmethod
+    def parse(cls, function: str, args: tuple[Any, ...]) -> DenseArguments:
+        storage, offset, size, stride, *more = args
+        requires_grad, _hooks, *extras = more or (False, None)
+        dtype = extras.pop(0) if function.endswith("_v3") else None
+        npu_format = int(extras.pop(0)) if function == NPU_REBUILD else None
+        metadata = extras[0] if extras and isinstance(extras[0], dict) else {}
+        return cls(storage, offset, size, stride, bool(requires_grad), dtype, metadata, npu_format)
 
 
 def _encode(text: str, encoding: str) -> bytes:

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from .._core.errors import NpuCompatError
+from .. import NpuCompatError
 from . import _names
 from ._archive import Archive, Record
 
@@ -16,8 +16,13 @@ class SavedTensor:
     record: Record
     #: torch_npu's description of the storage, if it recorded one.
     metadata: dict[str, bool]
-    needs_torch_npu: bool
+    #: Only 2.7.1 and 2.8.0 record this, for the function of theirs that rebuilds the tensor.
+    npu_format: int | None
     name: str = ""
+
+    @property
+    def needs_torch_npu(self) -> bool:
+        return self.npu_format is not None
 
 
 @dataclasses.dataclass
@@ -42,7 +47,11 @@ class _Inert:
     def __setitem__(self, key: Any, value: Any) -> None:
         self.__setstate__({key: value})
 
-    append = extend = __setstate__
+    def append(self, item: Any) -> None:
+        self.__setstate__(item)
+
+    def extend(self, items: Any) -> None:
+        self.__setstate__(items)
 
 
 class _Function:
@@ -60,13 +69,14 @@ class _Function:
         if self._name in _names.VALUES:
             return _names.VALUES[self._name](*args)
         if self._name.endswith("_rebuild_from_type_v2"):
-            return _Inert(args[0](*args[2]), args[3])
+            rebuild, _subclass, inner_args, state = args
+            return _Inert(rebuild(*inner_args), state)
         if self._name == "torch.device" and str(args[0]).startswith("npu"):
             self._outline.names_an_npu = True
         if self._name not in _names.DENSE:
             return _Inert(*args)
-        metadata = args[-1] if len(args) > 6 and isinstance(args[-1], dict) else {}
-        tensor = SavedTensor(args[0], metadata, self._name == _names.NPU_REBUILD)
+        arguments = _names.DenseArguments.parse(self._name, args)
+        tensor = SavedTensor(arguments.storage, arguments.metadata, arguments.npu_format)
         self._outline.tensors.append(tensor)
         return tensor
 
@@ -75,7 +85,8 @@ def read(archive: Archive, trust: bool) -> Outline:
     outline = Outline([], set())
 
     def find_class(module: str, short_name: str) -> Any:
-        outline.names.add(name := _names.full_name(module, short_name))
+        name = _names.full_name(module, short_name)
+        outline.names.add(name)
         if _names.is_known(name):
             return _names.constant(name) or _Function(name, outline)
         if not trust:
@@ -85,7 +96,8 @@ def read(archive: Archive, trust: bool) -> Outline:
             )
         return type(short_name, (_Inert,), {})
 
-    for name, tensor in _named(archive.unpickle(find_class, lambda record: record), (), set()):
+    top = archive.unpickle(find_class, storage_of=lambda record: record)
+    for name, tensor in _named(top, path=(), seen=set()):
         tensor.name = name
     return outline
 

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
 
 from .._core.errors import NpuCompatError
 from .._version import __version__
 from . import check, checkpoint, doctor, explain, lock, simulate, status, verify
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+from ._common import Parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _Parser(prog="npu-compat", description="Patches for torch_npu.")
+    parser = Parser(
+        prog="npu-compat",
+        description="Reversible patches that make torch_npu behave like stock PyTorch.",
+        epilog="Start with `npu-compat status`. Each command has its own --help.",
+    )
     parser.add_argument("--version", action="version", version=f"npu-compat {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (status, verify, lock, check, simulate, doctor, explain, checkpoint):

@@ -1,37 +1,40 @@
-"""What the reproducers have in common. They use a few kilobytes of device memory each."""
+"""Tensors and checks for reproducers. The tensors take a few kilobytes of device memory each."""
 
 from __future__ import annotations
 
 import io
 from typing import Any
 
-from npu_compat.helpers.modules import torch, torch_npu
-from npu_compat.helpers.storages import format_of
-from npu_compat.plugin import NotApplicable
-
-FRACTAL_NZ = 29
+from ..plugin import NotApplicable
+from ._modules import torch, torch_npu
+from .formats import FRACTAL_NZ
+from .storages import format_of
 
 
 def need(condition: object, what: str) -> None:
+    """Say that the reproducer cannot run here, unless the condition holds."""
     if not condition:
         raise NotApplicable(f"needs {what}")
 
 
 def need_torch(version: str) -> None:
+    """Say that an older torch lacks the feature, so that there is no fault to find."""
     need(torch.__version__ >= version, f"torch {version}")
 
 
-def second_device() -> Any:
+def second_device() -> torch.device:
     need(torch.npu.device_count() > 1, "two devices")
     return torch.device("npu:1")
 
 
 def expect(condition: object, otherwise: str) -> None:
+    """As `assert`, which `python -O` would leave out."""
     if not condition:
         raise AssertionError(otherwise)
 
 
-def describe(tensor: Any) -> dict[str, Any]:
+def describe(tensor: torch.Tensor) -> dict[str, Any]:
+    """A tensor as plain values, which can be compared or sent to another process."""
     dense = tensor.detach().cpu().contiguous().reshape(-1)
     return {
         "device": str(tensor.device),
@@ -41,23 +44,26 @@ def describe(tensor: Any) -> dict[str, Any]:
     }
 
 
-def expect_same(actual: Any, expected: Any) -> None:
-    """`actual` is a tensor or its description."""
+def expect_same(actual: torch.Tensor | dict[str, Any], expected: torch.Tensor) -> None:
+    """Compare the device, dtype, shape and bytes. `actual` is a tensor or its description."""
     seen = actual if isinstance(actual, dict) else describe(actual)
     for field, value in describe(expected).items():
         complaint = "wrong values" if field == "values" else f"{field} is {seen[field]}"
         expect(seen[field] == value, complaint)
 
 
-def packed(size: int = 1024, device: str = "npu") -> Any:
+def packed(size: int = 1024, device: str = "npu") -> torch.Tensor:
+    """Bytes, of which a view in any dtype has no NaN."""
     return (torch.arange(size) % 61).to(torch.uint8).to(device)
 
 
-def matrix(rows: int = 32, columns: int = 64) -> Any:
-    return (torch.arange(rows * columns) % 2039).reshape(rows, columns).half()  # Each is exact.
+def matrix(rows: int = 32, columns: int = 64) -> torch.Tensor:
+    """A float16 matrix on the CPU, of whole numbers that float16 holds exactly."""
+    return (torch.arange(rows * columns) % 2039).reshape(rows, columns).half()
 
 
-def fractal(source: Any, device: str = "npu") -> Any:
+def fractal(source: torch.Tensor, device: str = "npu") -> torch.Tensor:
+    """The tensor on the device, in the private format FRACTAL_NZ."""
     torch.npu.config.allow_internal_format = True
     tensor = torch_npu.npu_format_cast(source.to(device), FRACTAL_NZ)
     need(format_of(tensor) == FRACTAL_NZ, "a device with private formats")
@@ -65,6 +71,7 @@ def fractal(source: Any, device: str = "npu") -> Any:
 
 
 def saved(obj: Any, **options: Any) -> io.BytesIO:
+    """What `torch.save` writes, ready to be read."""
     file = io.BytesIO()
     torch.save(obj, file, **options)
     file.seek(0)
@@ -72,10 +79,12 @@ def saved(obj: Any, **options: Any) -> io.BytesIO:
 
 
 def reloaded(obj: Any, **options: Any) -> Any:
+    """The object after `torch.save`, with these options, and `torch.load`."""
     return torch.load(saved(obj, **options), weights_only=False)
 
 
 def expect_a_fork_to_get_the_npu() -> None:
+    """Raise what a forked child gets if this process has started the device."""
     context = torch.multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
 
@@ -92,5 +101,6 @@ def expect_a_fork_to_get_the_npu() -> None:
 
 
 def start_one_rank(backend: str, **options: Any) -> None:
+    """Make this process a group of its own, with no network."""
     store = torch.distributed.HashStore()
     torch.distributed.init_process_group(backend, store=store, rank=0, world_size=1, **options)

@@ -1,6 +1,12 @@
-"""`DataParallel` runs its replicas with autocast off. On some releases `autocast("npu",
-torch.float32)` switches autocast off, with a warning, so half-precision inputs are not raised to
-float32.
+"""`DataParallel` runs its replicas with autocast off, with no error.
+
+```python
+with torch.autocast("npu", torch.float16):
+    torch.nn.DataParallel(model)(inputs).dtype  # torch.float32
+```
+
+On some releases `autocast("npu", torch.float32)` also switches autocast off, with a warning. So
+half-precision inputs are not raised to float32.
 
 **Cause.** The threads that run the replicas copy CUDA's autocast state, not the NPU's. And float32
 is missing from the dtypes that torch_npu lists for autocast.
@@ -18,11 +24,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from npu_compat import Function, Patch, Wrap, record_use
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import torch, torch_npu
+from npu_compat.helpers import samples, torch, torch_npu
 
 
-def _under_autocast(dtype: Any, replica: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _under_autocast(dtype: torch.dtype, replica: Function, /, *args: Any, **kwargs: Any) -> Any:
     with torch.autocast("npu", dtype):
         return replica(*args, **kwargs)
 
@@ -31,12 +36,13 @@ def _apply(original: Function, replicas: Any, *args: Any) -> Any:
     if torch.npu.is_autocast_enabled():
         record_use("autocast")
         dtype = torch.npu.get_autocast_dtype()
-        replicas = [functools.partial(_under_autocast, dtype, it) for it in replicas]
+        replicas = [functools.partial(_under_autocast, dtype, replica) for replica in replicas]
     return original(replicas, *args)
 
 
-def _dtypes(original: Function) -> list[Any]:
-    return list(dict.fromkeys([*original(), torch.float32]))
+def _dtypes(original: Function) -> list[torch.dtype]:
+    dtypes = list(original())
+    return dtypes if torch.float32 in dtypes else [*dtypes, torch.float32]
 
 
 def _edits() -> Iterator[Wrap]:

@@ -1,4 +1,8 @@
-"""`torch.compile` of a function of CPU tensors fails, unless triton-ascend is installed.
+"""`torch.compile` fails for a function of CPU tensors, unless triton-ascend is installed.
+
+```python
+torch.compile(lambda x: x * 2)(torch.ones(2))  # No module named 'triton'
+```
 
 **Cause.** torch_npu loads its own Inductor back end before it compiles any graph. Some releases
 also put the NPU in a table of devices, which Inductor fills with its own only if it is empty.
@@ -10,13 +14,12 @@ Inductor. Everything else goes to torch_npu as before.
 from __future__ import annotations
 
 import functools
-import importlib.metadata
+import importlib
 import sys
 from typing import Any
 
 from npu_compat import Function, Patch, Wrap, record_use
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import is_from_torch_npu, stock, torch
+from npu_compat.helpers import is_from_torch_npu, packages, samples, stock, torch
 
 _TARGET = "torch:_TorchCompileInductorWrapper.__call__"
 _DEVICES = "torch._inductor.codegen.common"
@@ -24,13 +27,13 @@ _DEVICES = "torch._inductor.codegen.common"
 
 @functools.cache
 def _has_triton_ascend() -> bool:
-    return any(importlib.metadata.distributions(name="triton_ascend"))
+    return packages.version_of("triton_ascend") is not None
 
 
 def _uses_npu(graph: Any, inputs: Any) -> bool:
     nodes = getattr(getattr(graph, "graph", None), "nodes", ())
-    values = torch.utils._pytree.tree_flatten([inputs, [it.meta for it in nodes]])[0]
-    return any(isinstance(it, torch.Tensor) and it.device.type == "npu" for it in values)
+    values, _ = torch.utils._pytree.tree_flatten([inputs, [node.meta for node in nodes]])
+    return any(isinstance(value, torch.Tensor) and value.device.type == "npu" for value in values)
 
 
 def _compile(original: Function, backend: Any, graph: Any, inputs: Any, **options: Any) -> Any:
@@ -42,6 +45,7 @@ def _compile(original: Function, backend: Any, graph: Any, inputs: Any, **option
 
 
 def _overrides_for(original: Function, device: str) -> Any:
+    """Register the CPU's overrides, which Inductor skips if the table has the NPU's already."""
     try:
         return original(device)
     except KeyError:
@@ -61,7 +65,9 @@ def _edits() -> list[Wrap]:
 
 
 def inductor_knows_the_cpu() -> None:
-    getattr(sys.modules.get(_DEVICES), "get_device_op_overrides", str)("cpu")
+    # A release that has not imported this module cannot have put anything in its table.
+    if hasattr(sys.modules.get(_DEVICES), "get_device_op_overrides"):
+        sys.modules[_DEVICES].get_device_op_overrides("cpu")
 
 
 def cpu_function() -> None:

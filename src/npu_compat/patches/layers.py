@@ -1,6 +1,13 @@
-"""`nn.LSTM` **computes with stale weights** under `functional_call` or a parametrization, refuses
-one sequence without a batch, does not take `input=`, and cannot be scripted. `SyncBatchNorm` raises
-on the CPU, even in `eval()`.
+"""`nn.LSTM` **computes with stale weights**, with no error, under `functional_call` or a
+parametrization.
+
+```python
+lstm = torch.nn.LSTM(3, 4)
+torch.func.functional_call(lstm, other_weights, inputs)  # It uses its own weights.
+```
+
+It also refuses one sequence without a batch, does not take `input=`, and cannot be scripted.
+`SyncBatchNorm` raises on the CPU, even in `eval()`.
 
 **Cause.** torch_npu replaces both `forward` methods with edited copies of old ones. The device
 needs the edits for a packed sequence, and for statistics that are shared between ranks.
@@ -18,8 +25,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from npu_compat import Edit, Function, Patch, Replace, Wrap, record_use
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import is_from_torch_npu, stock, torch
+from npu_compat.helpers import is_from_torch_npu, samples, stock, torch
 
 _LSTM = "torch.nn.modules.rnn:LSTM.forward"
 _SYNC_NORM = "torch.nn.modules.batchnorm:SyncBatchNorm.forward"
@@ -33,7 +39,7 @@ def _lstm(on_device: Function, original: Function, layer: Any, inputs: Any, stat
     return original(layer, inputs, state)
 
 
-def _sync_norm(on_device: Function, original: Function, layer: Any, inputs: Any) -> Any:
+def _sync_norm(on_device: Function, original: Function, layer: Any, inputs: torch.Tensor) -> Any:
     if inputs.device.type == "npu":
         return on_device(layer, inputs)
     record_use("layers")
@@ -41,18 +47,18 @@ def _sync_norm(on_device: Function, original: Function, layer: Any, inputs: Any)
 
 
 def _edits() -> Iterator[Edit]:
-    """Stock's function goes underneath, as that is the source that TorchScript compiles."""
-    if is_from_torch_npu(theirs := torch.nn.LSTM.forward):
+    """Put stock's function under each wrapper, as that is the source that TorchScript compiles."""
+    if is_from_torch_npu(torch.nn.LSTM.forward):
         yield Replace(_LSTM, stock(_LSTM, None))
-        yield Wrap(_LSTM, functools.partial(_lstm, theirs))
-    if is_from_torch_npu(theirs := torch.nn.SyncBatchNorm.forward):
+        yield Wrap(_LSTM, functools.partial(_lstm, torch.nn.LSTM.forward))
+    if is_from_torch_npu(torch.nn.SyncBatchNorm.forward):
         yield Replace(_SYNC_NORM, stock(_SYNC_NORM))
-        yield Wrap(_SYNC_NORM, functools.partial(_sync_norm, theirs))
+        yield Wrap(_SYNC_NORM, functools.partial(_sync_norm, torch.nn.SyncBatchNorm.forward))
 
 
 def lstm_uses_the_weights_it_is_given() -> None:
     lstm = torch.nn.LSTM(3, 4)
-    zeros = {name: torch.zeros_like(it) for name, it in lstm.named_parameters()}
+    zeros = {name: torch.zeros_like(weight) for name, weight in lstm.named_parameters()}
     output = torch.func.functional_call(lstm, zeros, torch.ones(5, 2, 3))[0]
     samples.expect(not output.any(), "wrong values")
 

@@ -1,5 +1,12 @@
 """With logging at INFO, **every environment variable that any code reads is logged with its
-value**, tokens included. Pickling a tensor prints warnings about `torch.save` and `torch.load`
+value**, tokens included.
+
+```python
+logging.basicConfig(level=logging.INFO)
+os.getenv("HF_TOKEN")  # INFO:torch_npu.env:get env HF_TOKEN = …
+```
+
+There are two smaller faults. Pickling a tensor prints warnings about `torch.save` and `torch.load`
 calls that nobody made. And an uncaught exception adds a line to standard output, where a program's
 results go.
 
@@ -23,12 +30,11 @@ from types import FrameType
 from typing import Any
 
 from npu_compat import Function, Patch, Wrap, record_use
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import torch, torch_npu
+from npu_compat.helpers import samples, torch, torch_npu
 
 _VARIABLES = "torch_npu.env"
 #: From a storage's pickling to the warning there are about six frames, and more with wrappers.
-_MOST_FRAMES = 20
+_MOST_FRAMES = 23
 
 
 def _is_asked_for(record: object = None) -> bool:
@@ -49,20 +55,27 @@ def _importing() -> Iterator[None]:
         logging.getLogger(_VARIABLES).removeFilter(_is_asked_for)
 
 
-def _warn_of_legacy_format(original: Function, message: Any, kind: str) -> None:
-    frame: FrameType | None = sys._getframe(2)
-    for _ in range(_MOST_FRAMES if kind in ("save", "load") else 0):
+def _is_called_by_a_storage() -> bool:
+    """Whether a storage is being pickled or unpickled, which torch does with a legacy file."""
+    frame: FrameType | None = sys._getframe()
+    for _ in range(_MOST_FRAMES):
         if frame is None:
             break
-        if frame.f_globals is torch.storage.__dict__:
-            return
+        if frame.f_globals is vars(torch.storage):
+            return True
         frame = frame.f_back
-    original(message, kind)
+    return False
+
+
+def _warn_of_legacy_format(original: Function, message: Any, kind: str) -> None:
+    if kind not in ("save", "load") or not _is_called_by_a_storage():
+        original(message, kind)
 
 
 def _report_exception(original: Function, handler: Any) -> None:
     if not handler.exception:
-        return original(handler)  # type: ignore[no-any-return]
+        original(handler)
+        return
     record_use("logs")
     with contextlib.redirect_stdout(sys.stderr):  # The process is exiting.
         original(handler)
@@ -86,7 +99,8 @@ def _exit_handler() -> Any:
 
 
 def variables_are_not_logged() -> None:
-    logging.basicConfig(stream=(log := io.StringIO()), level=logging.INFO, force=True)
+    log = io.StringIO()
+    logging.basicConfig(stream=log, level=logging.INFO, force=True)
     os.environ["A_TOKEN"] = "secret"
     os.getenv("A_TOKEN")
     samples.expect("secret" not in log.getvalue(), log.getvalue())

@@ -1,5 +1,9 @@
-"""`module.npu(1)` goes to the current device, and `module.npu(torch.device("npu:1"))` does that or
-raises.
+"""`Module.npu` does not go to the device that it is given.
+
+```python
+model.npu(1)  # It goes to the current device.
+model.npu(torch.device("npu:1"))  # The same, or TypeError on later releases.
+```
 
 **Cause.** `Module.npu` drops its argument or, on later releases, takes it for an index.
 
@@ -13,27 +17,29 @@ from __future__ import annotations
 from typing import Any
 
 from npu_compat import Function, Patch, Wrap, record_use
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import as_npu, torch
+from npu_compat.helpers import as_npu, samples, torch
 
 
-def _npu(original: Function, module: Any, device: Any = None) -> Any:
+def _npu(original: Function, module: torch.nn.Module, device: Any = None) -> torch.nn.Module:
     if device is None:
         return original(module)
-    name = str(device if isinstance(device, (str, torch.device)) else torch.device("npu", device))
-    name = as_npu(name)
-    if torch.device(name).type != "npu":
+    if not isinstance(device, (str, torch.device)):
+        device = torch.device("npu", device)
+    name = as_npu(str(device))
+    target = torch.device(name)
+    if target.type != "npu":
         raise RuntimeError(f"Invalid device {name!r}, must be an npu device")
-    if (torch.device(name).index or 0) >= torch.npu.device_count():  # Some releases would abort.
+    if (target.index or 0) >= torch.npu.device_count():  # Some releases would abort.
         raise RuntimeError(f"Invalid device {name!r}: there are {torch.npu.device_count()} NPUs")
     record_use("module")
     return torch.nn.Module.to(module, name)
 
 
 def _edits() -> list[Wrap]:
-    # transfer_to_npu makes `cuda` another name for `npu`.
-    names = [it for it in ("npu", "cuda") if getattr(torch.nn.Module, it) is torch.nn.Module.npu]
-    return [Wrap(f"torch:nn.Module.{name}", _npu) for name in names]
+    edits = [Wrap("torch:nn.Module.npu", _npu)]
+    if torch.nn.Module.cuda is torch.nn.Module.npu:  # As `transfer_to_npu` makes it.
+        edits.append(Wrap("torch:nn.Module.cuda", _npu))
+    return edits
 
 
 def _expect_on_second_device(device: Any) -> None:

@@ -1,7 +1,15 @@
-"""There is no error. Importing torch_npu, or `transfer_to_npu`, overrides your warning filters and
-your routing of warnings, as by `logging.captureWarnings`. If torch_npu is imported before torch,
-child processes have no `torch.npu`. On some releases each process starts a pool of compiler
-workers. And each loop over a `DataLoader` removes whatever wraps its iterator's `__next__`.
+"""Importing torch_npu changes settings of the whole process, with no error.
+
+```python
+warnings.simplefilter("ignore", FutureWarning)
+import torch_npu
+warnings.warn("old", FutureWarning)  # It is shown.
+```
+
+The import, and that of `transfer_to_npu`, overrides your warning filters and your routing of
+warnings, as by `logging.captureWarnings`. If torch_npu is imported before torch, child processes
+have no `torch.npu`. On some releases, each process starts a pool of compiler workers. And each loop
+over a `DataLoader` removes whatever wraps its iterator's `__next__`.
 
 **Cause.** torch_npu's modules call `warnings.filterwarnings("once")`, set `warnings.showwarning`,
 leave `TORCH_DEVICE_BACKEND_AUTOLOAD=0` in the environment, and import Inductor. Its profiler hook
@@ -13,9 +21,12 @@ is compiled. The profiler still gets its `dataloader` ranges.
 **Why it is on request.** Your own `error` filter applies again, and a child that imports torch now
 loads torch_npu too.
 
-**Limits.** Turn it on before torch_npu is imported. Later, it mends only the loaders, and `revert`
-does not redo what the import would have done. If your program has its own `showwarning`,
-`TORCH_NPU_DISABLED_WARNING` no longer filters what reaches it.
+**Limits.**
+
+- Turn it on before torch_npu is imported. After that, it mends only the loaders.
+- `revert` does not redo what the import would have done.
+- If your program has its own `showwarning`, `TORCH_NPU_DISABLED_WARNING` no longer filters what
+  reaches it.
 """
 
 from __future__ import annotations
@@ -28,20 +39,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from npu_compat import Function, Patch, Wrap, record_use, status
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import TRANSFER, torch, torch_npu
+from npu_compat.helpers import TRANSFER, samples, torch, torch_npu
 
 _PROFILER_HOOKS = "torch_npu.profiler._add_mstx_patch"
 
 
 @contextlib.contextmanager
 def _keeping_filters() -> Iterator[None]:
-    """torch and numpy add filters too, but each names a message or a module."""
-    before, show = list(warnings.filters), warnings.showwarning
+    """Drop torch_npu's two blanket filters. Those of torch and numpy name a message or a module."""
+    before = list(warnings.filters)
+    show = warnings.showwarning
     yield
-    blanket = [("once", None, it, None, 0) for it in (Warning, FutureWarning)]
-    added = [it for it in warnings.filters if it not in before and it not in blanket]
-    warnings.resetwarnings()
+    blanket = [("once", None, category, None, 0) for category in (Warning, FutureWarning)]
+    added = [rule for rule in warnings.filters if rule not in before and rule not in blanket]
+    warnings.resetwarnings()  # This also makes Python forget which warnings it has shown.
     warnings.filters[:] = [*added, *before]  # type: ignore[index]
     if show.__module__ != "warnings":
         warnings.showwarning = show
@@ -50,18 +61,22 @@ def _keeping_filters() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _importing() -> Iterator[None]:
-    before = {it: os.environ.get(it) for it in ("TORCH_DEVICE_BACKEND_AUTOLOAD", "TORCH_WARM_POOL")}
+    names = "TORCH_DEVICE_BACKEND_AUTOLOAD", "TORCH_WARM_POOL"
+    before = {name: os.environ.get(name) for name in names}
     os.environ.setdefault("TORCH_WARM_POOL", "0")
     try:
         with _keeping_filters():
             yield
     finally:
         for name, value in before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 def _iterate(original: Function, loader: Any) -> Any:
+    """Skip torch_npu's `__iter__`, which assigns `__next__`. `_next_batch` does its job."""
     return sys.modules[_PROFILER_HOOKS].original_iter(loader)
 
 
@@ -95,7 +110,7 @@ faults = {
     "children lose torch.npu": os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD") == "0",
     "workers were started": pools,
 }
-print("", "; ".join(name for name, it in faults.items() if it), sep="\\n", flush=True)
+print("", "; ".join(name for name, is_seen in faults.items() if is_seen), sep="\\n", flush=True)
 os._exit(0)
 """
 
@@ -103,7 +118,7 @@ os._exit(0)
 def the_import_changes_no_setting() -> None:
     import subprocess
 
-    active = ",".join(name for name, it in status().items() if it.state == "active")
+    active = ",".join(name for name, patch in status().items() if patch.state == "active")
     variables = {**os.environ, "NPU_COMPAT": active or "off", "NPU_COMPAT_FORCE": "1"}
     variables.pop("TORCH_DEVICE_BACKEND_AUTOLOAD", None)
     printed = subprocess.check_output([sys.executable, "-c", _IMPORT], env=variables, text=True)

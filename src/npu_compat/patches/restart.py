@@ -1,5 +1,10 @@
 """`restart_device` has no `disable_tensor_unsafe_check` argument.
 
+```python
+torch.npu.restart_device(0, rebuild_all_resources=True, disable_tensor_unsafe_check=True)
+# TypeError
+```
+
 **Cause.** The argument is newer than the release. A rebuild does two things before the restart: it
 marks the device's tensors unsafe, and it recovers the streams.
 
@@ -16,10 +21,8 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-import npu_compat.simulator as simulator
 from npu_compat import Function, Patch, Wrap, record_use
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import torch, torch_npu
+from npu_compat.helpers import machine, samples, torch, torch_npu
 
 ARGUMENT = "disable_tensor_unsafe_check"
 
@@ -42,7 +45,9 @@ def _edits() -> list[Wrap]:
     if not hasattr(torch_npu.npu, "restart_device"):
         return []
     owners = ("torch_npu.npu", "torch_npu.npu._recovery")
-    return [Wrap(f"{it}:restart_device", _restart_device, new_signature=True) for it in owners]
+    return [
+        Wrap(f"{owner}:restart_device", _restart_device, new_signature=True) for owner in owners
+    ]
 
 
 def takes_the_argument() -> None:
@@ -53,7 +58,7 @@ def takes_the_argument() -> None:
 
 
 def leaves_tensors_safe() -> None:
-    samples.need(simulator.is_running(), "the simulator, as it restarts the device")
+    samples.need(machine.is_simulated(), "the simulator, as it restarts the device")
     samples.need(hasattr(torch_npu.npu, "restart_device"), "restart_device")
     recovery = torch_npu.npu._recovery
     torch.npu.set_device(0)

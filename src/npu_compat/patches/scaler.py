@@ -1,27 +1,64 @@
-"""`torch.npu.amp.GradScaler` cannot resume from the state of a stock scaler. On older releases
-`ShardedGradScaler` does not take `device`; and with gradients offloaded to the CPU, **a rank can
-miss another's overflow**, and step while that one does not.
+"""torch_npu's gradient scalers refuse what stock torch's take. So with `fp16=True`, transformers'
+`Trainer` dies at its first step.
 
-**Cause.** torch_npu's scaler has an option of its own, `dynamic`, and expects it in every state. It
-puts its own class in `ShardedGradScaler`'s place, as some chips report overflow by a flag. That
-class copies the ranks' verdict to the CPU before it has waited for it.
+```python
+scaler = torch.npu.amp.GradScaler()
+scaler.step(torch.optim.AdamW(model.parameters(), fused=True))  # TypeError
+scaler.load_state_dict(torch.amp.GradScaler("cpu").state_dict())  # KeyError
+ShardedGradScaler(device="npu")  # TypeError, on older releases.
+```
 
-**With the patch**, a state without `dynamic` leaves that option as it is. `ShardedGradScaler` takes
-a device, first or by keyword, as in stock torch; it still finds the device from the loss. The
-verdict stays on the NPU, where it is waited for.
+On those older releases, with gradients offloaded to the CPU, **a rank can also miss another's
+overflow**, and step while that one does not.
+
+**Cause.** torch_npu's scaler passes itself to a fused optimizer as `grad_scaler=`, which torch's
+own optimizers no longer take. It has an option of its own, `dynamic`, and expects it in every
+state. Its `ShardedGradScaler` copies the ranks' verdict to the CPU before it has waited for it.
+
+**With the patch:**
+
+- An optimizer that does not take `grad_scaler=` gets unscaled gradients, and is not stepped after
+  an overflow.
+- A state without `dynamic` leaves that option as it is.
+- `ShardedGradScaler` takes a device, first or by keyword. It still finds the device from the loss.
+- The ranks' verdict stays on the NPU, where it is waited for.
+
+**Limits.** Parameters in float16 are refused with a fused optimizer too, as they are with others.
 """
 
 from __future__ import annotations
 
+import inspect
 import sys
 from typing import Any
 
 from npu_compat import Function, Patch, Wrap, record_use
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import is_from_torch_npu, torch
+from npu_compat.helpers import is_from_torch_npu, samples, torch
+
+_SCALES_BY_ITSELF = "_step_supports_amp_scaling"
 
 
-def _load_state(original: Function, scaler: Any, state: Any) -> Any:
+def _takes_the_scaler(optimizer: torch.optim.Optimizer) -> bool:
+    if "grad_scaler" in inspect.signature(optimizer.step).parameters:
+        return True
+    # accelerate puts a function that takes anything over the instance's method, so ask the class.
+    parameters = inspect.signature(type(optimizer).step).parameters.values()
+    return any(each.name == "grad_scaler" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _step(original: Function, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    if not getattr(optimizer, _SCALES_BY_ITSELF, False) or _takes_the_scaler(optimizer):
+        return original(scaler, optimizer, *args, **kwargs)
+    record_use("scaler")
+    # torch_npu's way with any other optimizer also sees to the overflow flag of older chips.
+    setattr(optimizer, _SCALES_BY_ITSELF, False)
+    try:
+        return original(scaler, optimizer, *args, **kwargs)
+    finally:
+        setattr(optimizer, _SCALES_BY_ITSELF, True)
+
+
+def _load_state(original: Function, scaler: Any, state: dict[str, Any]) -> Any:
     if state and "dynamic" not in state and hasattr(scaler, "_dynamic"):
         record_use("scaler")
         state = {**state, "dynamic": scaler._dynamic}
@@ -38,23 +75,38 @@ def _init_sharded(
     return original(self, *args, **kwargs)
 
 
-def _overflows(original: Function, scaler: Any, *args: Any, **kwargs: Any) -> Any:
-    flags, device = original(scaler, *args, **kwargs), scaler._scale.device
-    if device.type != "npu" or not any(it.is_cpu for it in flags.values()):
+def _keep_flags_on_the_npu(original: Function, scaler: Any, *args: Any, **kwargs: Any) -> Any:
+    """`original` returns, for each device, a flag that says whether its gradients overflowed."""
+    flags = original(scaler, *args, **kwargs)
+    device = scaler._scale.device
+    if device.type != "npu" or not any(flag.is_cpu for flag in flags.values()):
         return flags
     record_use("scaler")
-    return {key: it.to(device) if it.is_cpu else it for key, it in flags.items()}
+    return {key: flag.to(device) if flag.is_cpu else flag for key, flag in flags.items()}
 
 
 def _edits() -> list[Wrap]:
-    edits = [Wrap("torch_npu.npu.amp:GradScaler.load_state_dict", _load_state)]
+    edits = [
+        Wrap("torch_npu.npu.amp:GradScaler.step", _step),
+        Wrap("torch_npu.npu.amp:GradScaler.load_state_dict", _load_state),
+    ]
     module = sys.modules.get("torch.distributed.fsdp.sharded_grad_scaler")
     sharded: Any = getattr(module, "ShardedGradScaler", None)
     if is_from_torch_npu(sharded) and "device" not in sharded.__init__.__code__.co_varnames:
         owner = f"{sharded.__module__}:{sharded.__name__}"
         edits.append(Wrap(f"{owner}.__init__", _init_sharded, new_signature=True))
-        edits.append(Wrap(f"{owner}._unscale_grads_", _overflows))
+        edits.append(Wrap(f"{owner}._unscale_grads_", _keep_flags_on_the_npu))
     return edits
+
+
+def steps_a_fused_optimizer() -> None:
+    samples.need_torch("2.6")
+    weight = torch.nn.Parameter(torch.ones(1).npu())
+    optimizer = torch.optim.AdamW([weight], lr=0.5, weight_decay=0, fused=True)
+    scaler = torch.npu.amp.GradScaler()
+    scaler.scale(weight.sum()).backward()
+    scaler.step(optimizer)
+    samples.expect(abs(weight.item() - 0.5) < 1e-3, "wrong values")
 
 
 def resumes_from_a_stock_state() -> None:
@@ -74,11 +126,12 @@ def sharded_takes_a_device() -> None:
 
 PATCH = Patch(
     name="scaler",
-    fault="has gradient scalers that refuse stock's state or arguments",
+    fault="has gradient scalers that refuse stock's optimizers, state or arguments",
     edits=_edits,
     symptoms=(
+        "step() got an unexpected keyword argument 'grad_scaler'",
         "KeyError: 'dynamic'",
         "ShardedGradScaler.__init__() got an unexpected keyword argument 'device'",
     ),
-    reproducers=(resumes_from_a_stock_state, sharded_takes_a_device),
+    reproducers=(steps_a_fused_optimizer, resumes_from_a_stock_state, sharded_takes_a_device),
 )

@@ -6,6 +6,8 @@ import ctypes
 import functools
 import os
 
+from ..helpers import machine
+
 __all__ = ["counter", "environment", "fail_queued_operator", "is_running"]
 
 
@@ -25,21 +27,17 @@ def _runtime() -> ctypes.CDLL:
 
 def is_running() -> bool:
     """Whether the torch_npu that this process has imported runs on the simulator."""
-    try:
-        return hasattr(_runtime(), "hostcann_counter")
-    except OSError:
-        return False
+    return machine.is_simulated()
 
 
 @functools.cache
 def install_operators() -> None:
     """Give the simulated device its arithmetic, once torch_npu has registered its own kernels."""
     if is_running() and hasattr(_runtime(), "simulator_queue_failure"):
-        from . import _formulas, _settings
+        from . import _settings, operators
 
         _settings.check()
-        ctypes.CDLL("libsimulator_kernels.so").simulator_install_kernels()
-        _formulas.install()
+        operators.install()
 
 
 def counter(name: str) -> int:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import fcntl
+import functools
 import hashlib
 import importlib.util
+import json
 import platform
 import re
 import shutil
@@ -17,11 +19,11 @@ from pathlib import Path
 
 import _npu_compat_hook as hook
 
-from .._core import installed
-from .._core.errors import NpuCompatError
-from ..plugin import setting
+from .. import NpuCompatError, setting
+from ..helpers import formats, packages
+from . import chips
 
-HERE = Path(__file__).parent
+NATIVE = Path(__file__).parent / "native"
 #: `runtime` stands in for CANN. `dispatch` gives torch's operators kernels, and needs torch_npu.
 PARTS = ("runtime", "dispatch")
 KERNELS = "libsimulator_kernels.so"
@@ -29,27 +31,47 @@ CANN_SYMBOL = re.compile(r"(acl|Hccl|Msprof|rt[A-Z]|_ZNK?2ge|_ZNK?4gert|_ZN3tdt|
 # torch_npu loads these too. Each is empty, and leads to libascendcl.so.
 OTHER_LIBRARIES = "hccl hcomm acl_op_compiler ge_runner graph acl_tdt_channel opapi nnopbase"
 UNSUPPORTED = 207000
+# A newer compiler may find more to warn of, which must not stop a user. CI asserts there is none.
+WARNINGS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers"]
 
 
 def build() -> Path:
     """The folder that holds the libraries for the installed torch_npu."""
-    release, torch = map(installed.required_version_of, ("torch_npu", "torch"))
-    sources = [Path(__file__), *sorted(it for part in PARTS for it in (HERE / part).iterdir())]
-    # Builds of one version of torch differ, in their C++ ABI for one, and so does this library.
-    sources.append(_package("torch") / "lib/libc10.so")
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+    release = packages.required_version_of("torch_npu")
+    torch = packages.required_version_of("torch")
     cache = Path(setting("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
-    home = cache / f"{hook.SIMULATOR_FOLDER}{platform.machine()}-torch-{torch}-{digest}"
+    home = cache / f"{hook.SIMULATOR_FOLDER}{platform.machine()}-torch-{torch}-{_digest()}"
+
+    def link(folder: Path) -> None:
+        objects = _once(home / "objects", _compile)  # The releases of a line share these.
+        _link(objects, folder)
+
     try:
-        return _once(
-            home / f"torch_npu-{release}",
-            lambda folder: _link(_once(home / "objects", _compile), folder),
-        )
+        return _once(home / f"torch_npu-{release}", link)
     except OSError as error:
         raise NpuCompatError(
             f"cannot build the simulator in {home}: {error.strerror}; "
             "set XDG_CACHE_HOME to a folder that you can write to"
         ) from None
+
+
+def _digest() -> str:
+    sources = sorted(path for path in NATIVE.rglob("*") if path.is_file())
+    # Builds of one version of torch differ, in their C++ ABI for one, and so does this library.
+    files = [Path(__file__), *sources, _package("torch") / "lib/libc10.so"]
+    digest = hashlib.sha256(repr(_definitions()).encode())
+    for path in files:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+def _definitions() -> list[str]:
+    """The facts that are stated in Python or in data files, as macros for the C++."""
+    rows = [
+        f'{{"{name}", "{chip.soc_name}", {json.dumps(chip.starts_in_jit_mode)}}}'
+        for name, chip in chips.read().items()
+    ]
+    return [f"-DCHIPS={', '.join(rows)}", f"-DBASE_FORMATS={', '.join(map(str, formats.BASE))}"]
 
 
 def _package(name: str) -> Path:
@@ -75,34 +97,36 @@ def _once(folder: Path, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _run(tool: str, *arguments: object, text: str = "") -> str:
+def _run(tool: str, *arguments: object, source: str = "") -> subprocess.CompletedProcess[str]:
     if not shutil.which(tool):
         raise NpuCompatError(f"the simulator needs {tool}, which is not on PATH; install g++")
     command = [tool, *map(str, arguments)]
-    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    done = subprocess.run(command, input=source, capture_output=True, text=True)
     if done.returncode:
         lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
         cause = next((line for line in lines if "error" in line), lines[-1])
         raise NpuCompatError(f"{tool} could not build the simulator: {cause}")
-    return done.stdout
+    return done
 
 
 def _compile(folder: Path) -> None:
     print("Compiling the simulator, once for this torch.", file=sys.stderr, flush=True)
     torch = _package("torch")
-    new_abi = bool(
-        re.search(r"torchCheckFail\S*__cxx11", _run("nm", "-D", torch / "lib/libc10.so"))
-    )
-    options = ["-std=c++20", "-O1", "-fPIC", "-w", f"-D_GLIBCXX_USE_CXX11_ABI={new_abi:d}"]
-    options += [f"-I{torch}/include", f"-I{_headers_of_conda(torch)}"]
-
-    def compile_part(part: str) -> None:
-        # As one unit, torch's headers are parsed once.
-        unit = "".join(f'#include "{path}"\n' for path in sorted((HERE / part).glob("*.cpp")))
-        _run("g++", *options, "-c", "-x", "c++", "-", "-o", folder / f"{part}.o", text=unit)
-
+    symbols = _run("nm", "-D", torch / "lib/libc10.so").stdout
+    has_new_abi = bool(re.search(r"torchCheckFail\S*__cxx11", symbols))
+    options = ["-std=c++20", "-O1", "-fPIC", f"-D_GLIBCXX_USE_CXX11_ABI={has_new_abi:d}"]
+    # As system headers, torch's give no warnings.
+    options += [f"-isystem{torch}/include", f"-isystem{_headers_of_conda(torch)}", f"-I{NATIVE}"]
+    options += WARNINGS + _definitions()
     with ThreadPoolExecutor() as pool:
-        list(pool.map(compile_part, PARTS))
+        list(pool.map(functools.partial(_compile_part, folder, options), PARTS))
+
+
+def _compile_part(folder: Path, options: list[str], part: str) -> None:
+    # As one unit, torch's headers are parsed once.
+    unit = "".join(f'#include "{path}"\n' for path in sorted((NATIVE / part).rglob("*.cpp")))
+    done = _run("g++", *options, "-c", "-x", "c++", "-", "-o", folder / f"{part}.o", source=unit)
+    (folder / f"{part}.warnings").write_text(done.stderr)
 
 
 def _headers_of_conda(torch: Path) -> Path:
@@ -111,24 +135,28 @@ def _headers_of_conda(torch: Path) -> Path:
 
 
 def _link(objects: Path, folder: Path) -> None:
-    main, torch_npu = folder / "libascendcl.so", _package("torch_npu")
+    runtime = folder / "libascendcl.so"
+    torch_npu = _package("torch_npu")
     # These are loaded by the time that torch_npu loads the simulator.
     torch = [_package("torch") / "lib" / name for name in ("libc10.so", "libtorch_cpu.so")]
+    with_c_source = ["-shared", "-fPIC", "-x", "c", "-", "-x", "none"]
+
     stubs = "#include <stdio.h>\n" + "".join(map(_stub, _imported_symbols(torch_npu)))
-    from_text = ["-shared", "-fPIC", "-x", "c", "-", "-x", "none"]
-    options = [objects / "runtime.o", *torch, "-pthread", f"-Wl,-soname,{main.name}"]
-    _run("g++", *from_text, *options, "-o", main, text=stubs)
-    kernels = [objects / "dispatch.o", main, *torch, torch_npu / "lib/libtorch_npu.so"]
-    _run("g++", "-shared", *kernels, "-o", folder / KERNELS)
-    first, *others = (folder / f"lib{name}.so" for name in OTHER_LIBRARIES.split())
-    _run("g++", *from_text, "-Wl,--no-as-needed", main, "-o", first)
+    inputs = [objects / "runtime.o", *torch, "-pthread", f"-Wl,-soname,{runtime.name}"]
+    _run("g++", *with_c_source, *inputs, "-o", runtime, source=stubs)
+
+    inputs = [objects / "dispatch.o", runtime, *torch, torch_npu / "lib/libtorch_npu.so"]
+    _run("g++", "-shared", *inputs, "-o", folder / KERNELS)
+
+    first, *others = [folder / f"lib{name}.so" for name in OTHER_LIBRARIES.split()]
+    _run("g++", *with_c_source, "-Wl,--no-as-needed", runtime, "-o", first)
     for other in others:
         shutil.copy(first, other)
 
 
 def _imported_symbols(package: Path) -> list[str]:
     binaries = [*package.glob("_C*.so"), *package.glob("lib/*.so")]
-    symbols = _run("nm", "-D", "--undefined-only", *binaries).split()
+    symbols = _run("nm", "-D", "--undefined-only", *binaries).stdout.split()
     return sorted(set(filter(CANN_SYMBOL.fullmatch, symbols)))
 
 

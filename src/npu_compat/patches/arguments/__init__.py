@@ -1,5 +1,10 @@
 """Functions refuse arguments that stock torch's take, or that their `torch.cuda` twins take.
 
+```python
+torch.npu.get_device_name(device=0)  # TypeError
+torch.distributed.gather(tensor, gathered, group_dst=0)  # TypeError
+```
+
 **Cause.** torch_npu's versions were copied from an older torch, or name their parameters
 differently.
 

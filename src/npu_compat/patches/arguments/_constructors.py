@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from npu_compat import Function, Wrap, record_use
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import stock, torch
+from npu_compat.helpers import is_from_torch_npu, samples, stock, torch
 
 
 def _from_dlpack(
@@ -28,31 +27,31 @@ def _from_dlpack(
 
 
 def _nested(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """torch_npu's guard reads the first argument as a list that is there and is not empty."""
-    unguarded = inspect.unwrap(original)
-    # In torch 2.1, one of the two is a builtin, and has no signature to bind.
-    parts = args[0] if args else kwargs.get("tensor_list", kwargs.get("ts", kwargs.get("data")))
-    parts = parts if isinstance(parts, (list, tuple)) else [parts]
-    places = [kwargs.get("device"), *(getattr(it, "device", None) for it in parts)]
-    is_jagged = kwargs.get("layout") is getattr(torch, "jagged", ...)
-    if not is_jagged and any(str(it).startswith("npu") for it in places):
+    """Skip torch_npu's guard, unless the call is one that the guard is there to refuse."""
+    is_jagged = hasattr(torch, "jagged") and kwargs.get("layout") is torch.jagged
+    devices = [kwargs.get("device")]
+    devices += [getattr(part, "device", None) for part in _parts_of(args, kwargs)]
+    if not is_jagged and any(str(device).startswith("npu") for device in devices):
         return original(*args, **kwargs)
     record_use("arguments")
-    return unguarded(*args, **kwargs)
+    return inspect.unwrap(original)(*args, **kwargs)
 
 
-def _is_torch_npus(function: Any) -> bool:
-    return "torch_npu" in getattr(function, "__globals__", {}).get("__name__", "")
+def _parts_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
+    """The first argument, as a list. In torch 2.1, one constructor has no signature to bind."""
+    by_keyword = [kwargs[name] for name in ("tensor_list", "ts", "data") if name in kwargs]
+    first: Any = next(iter([*args, *by_keyword]), [])
+    return first if isinstance(first, (list, tuple)) else [first]
 
 
 def edits() -> Iterator[Wrap]:
-    if _is_torch_npus(torch.from_dlpack) and "copy" not in torch.from_dlpack.__code__.co_varnames:
+    from_dlpack = torch.from_dlpack
+    if is_from_torch_npu(from_dlpack) and "copy" not in from_dlpack.__code__.co_varnames:
+        stock_has_options = torch.__version__ >= "2.9"
         for module in "torch", "torch.utils.dlpack":
-            yield Wrap(
-                f"{module}:from_dlpack", _from_dlpack, new_signature=torch.__version__ >= "2.9"
-            )
+            yield Wrap(f"{module}:from_dlpack", _from_dlpack, new_signature=stock_has_options)
     for name in "nested_tensor", "as_nested_tensor":
-        if _is_torch_npus(getattr(torch.nested, name)):
+        if is_from_torch_npu(getattr(torch.nested, name)):
             yield Wrap(f"torch.nested:{name}", _nested)
 
 

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from npu_compat import Function, Wrap, record_use
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import torch
+from npu_compat.helpers import samples, torch
 
 
 def _global_rank(dst: int | None, group: Any, group_dst: int | None) -> int:
@@ -48,8 +47,9 @@ def _gather_object(
 def edits() -> Iterator[Wrap]:
     wrappers: dict[str, Function] = {"gather": _gather, "gather_object": _gather_object}
     for name, wrapper in wrappers.items():
-        theirs = inspect.signature(getattr(torch.distributed, name)).parameters
-        if list(theirs) == list(inspect.signature(wrapper).parameters)[1:-1]:
+        theirs = list(inspect.signature(getattr(torch.distributed, name)).parameters)
+        _original, *all_but_group_dst, _group_dst = inspect.signature(wrapper).parameters
+        if theirs == all_but_group_dst:
             for module in "torch.distributed", "torch.distributed.distributed_c10d":
                 yield Wrap(f"{module}:{name}", wrapper, new_signature=True)
 
@@ -57,6 +57,7 @@ def edits() -> Iterator[Wrap]:
 def rank_in_the_group() -> None:
     samples.need_torch("2.6")
     samples.start_one_rank("gloo")
-    torch.distributed.gather(torch.ones(1), gathered := [torch.zeros(1)], group_dst=0)
-    torch.distributed.gather_object("sent", objects := [None], group_dst=0)
+    gathered, objects = [torch.zeros(1)], [None]
+    torch.distributed.gather(torch.ones(1), gathered, group_dst=0)
+    torch.distributed.gather_object("sent", objects, group_dst=0)
     samples.expect([gathered[0].item(), *objects] == [1, "sent"], "wrong values")

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from npu_compat import Function, Wrap, record_use
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import as_npu, torch
+from npu_compat.helpers import as_npu, samples, torch
 
 
 def _indexed(device: Any) -> Any:

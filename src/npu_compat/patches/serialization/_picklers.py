@@ -6,19 +6,22 @@ import copyreg
 import functools
 from typing import Any
 
-
-class ModuleWith:
-    """A pickle module with some of its attributes changed."""
-
-    def __init__(self, pickle_module: Any, **changes: Any) -> None:
-        vars(self).update(changes, _module=pickle_module)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._module, name)
+import wrapt
 
 
-def with_mixin(pickle_module: Any, mixin: type) -> ModuleWith:
-    return ModuleWith(pickle_module, Pickler=_derive(pickle_module.Pickler, mixin))
+class WithPickler(wrapt.ObjectProxy):  # type: ignore[misc]
+    """A pickle module, with another class as its `Pickler`."""
+
+    # wrapt keeps an attribute on the proxy if its class has one. Otherwise it changes the module.
+    Pickler: Any = None
+
+    def __init__(self, pickle_module: Any, pickler: type) -> None:
+        super().__init__(pickle_module)
+        self.Pickler = pickler
+
+
+def with_mixin(pickle_module: Any, mixin: type) -> WithPickler:
+    return WithPickler(pickle_module, _derive(pickle_module.Pickler, mixin))
 
 
 @functools.lru_cache(maxsize=32)

@@ -1,5 +1,7 @@
 """Which patches are on, for the wrappers that they share."""
 
+from typing import Literal
+
 from npu_compat import Replace
 
 
@@ -10,5 +12,6 @@ class on:
     stock_form = False
 
 
-def switch(name: str) -> Replace:
+def switch(name: Literal["pinned", "save", "stock_form"]) -> Replace:
+    """The edit that sets one of those for as long as a patch is installed."""
     return Replace(f"{__name__}:on.{name}", True)

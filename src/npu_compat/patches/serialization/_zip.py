@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import Any
 
 from npu_compat import Function, Wrap, record_use
-from npu_compat.helpers.modules import is_started
-from npu_compat.helpers.tiles import PLAIN_ROWS
+from npu_compat.helpers import is_started, tiles
 
-from . import _host, _staging
+from . import _host
 from ._picklers import ReleaseStoragesMixin, with_mixin
+from ._pinned_writer import PinnedSave, Writer, pickling_for
 from ._switches import on
 
 
@@ -19,25 +20,37 @@ def _pinning_is_asked_for() -> bool:
     return bool(config and getattr(config.save, "use_pinned_memory_for_d2h", False))
 
 
+def _mark_as_plain_rows(zip_file: Any) -> None:
+    mark = str(tiles.MARK_VERSION)
+    zip_file.write_record(f".{tiles.PLAIN_ROWS}", mark, len(mark))
+
+
 def _save(original: Function, obj: Any, zip_file: Any, pickle_module: Any, *args: Any) -> Any:
     if not is_started():
         return original(obj, zip_file, pickle_module, *args)
-    pins, casts_before = _pinning_is_asked_for(), _host.private_reads
+    is_pinned = _pinning_is_asked_for()
     # `pickle` leaves the data on the device, where those releases' own pinned save would raise.
-    if pins and (on.pinned or on.stock_form):
-        with _staging.Writer(zip_file) as writer:
-            result = original(obj, writer, writer.pickling_with(pickle_module), *args)
-            has_private_format = any(it.is_private for it in writer.records.values())
-            if writer.records:
-                record_use("pinned" if on.pinned else "pickle")
-    else:
-        if on.save or on.stock_form:
-            pickle_module = with_mixin(pickle_module, ReleaseStoragesMixin)
-        result = original(obj, zip_file, pickle_module, *args)
-        # Another thread's read may count here too. This file has plain rows either way.
-        has_private_format = not pins and _host.private_reads != casts_before
-    if has_private_format:
-        zip_file.write_record(f".{PLAIN_ROWS}", "1", 1)
+    if is_pinned and (on.pinned or on.stock_form):
+        return _save_pinned(original, obj, zip_file, pickle_module, *args)
+    if on.save or on.stock_form:
+        pickle_module = with_mixin(pickle_module, ReleaseStoragesMixin)
+    reads_before = _host.private_reads
+    result = original(obj, zip_file, pickle_module, *args)
+    # Another thread's read may count here too. This file has plain rows either way.
+    if not is_pinned and _host.private_reads != reads_before:
+        _mark_as_plain_rows(zip_file)
+    return result
+
+
+def _save_pinned(
+    original: Function, obj: Any, zip_file: Any, pickle_module: Any, *args: Any
+) -> Any:
+    with contextlib.closing(PinnedSave(zip_file)) as save:
+        result = original(obj, Writer(zip_file, save), pickling_for(save, pickle_module), *args)
+        if save.records:
+            record_use("pinned" if on.pinned else "pickle")
+        if any(record.is_private for record in save.records.values()):
+            _mark_as_plain_rows(zip_file)
     return result
 
 

@@ -1,22 +1,32 @@
-"""There is no error. On 2.7.1 and 2.8.0, tied weights and views are saved as separate copies,
-`npu:1` comes back as the current device, and stock torch cannot open the file. A subclass comes
-back as `Tensor`, on the CPU too, so it loses its class on the way from a `DataLoader` worker. On
-later releases, a pickled NPU tensor comes back on the CPU.
+"""Tensors lose their ties, device or subclass when they are saved or pickled, with no error.
 
-**Cause.** The first group overrides `Tensor.__reduce_ex__`. The second loads pickled storages as
-legacy files, on the CPU.
+```python
+model.head.weight = model.embedding.weight  # On npu:1.
+torch.save(model.state_dict(), "model.pt")
+state = torch.load("model.pt")  # On 2.7.1 and 2.8.0: two copies, on the current device.
+pickle.loads(pickle.dumps(tensor)).device  # On later releases: the CPU.
+```
 
-**With the patch**, tensors are saved as stock torch saves them, and plain ones load there with
-`map_location="cpu"`. A base and its view of another dtype still save together where they did.
-Pickled storages are in the legacy format, so this patch corrects that format as `save` does.
+On 2.7.1 and 2.8.0, stock torch cannot open such a file. A subclass comes back as `Tensor` there,
+even on the CPU, so it loses its class on the way from a `DataLoader` worker.
+
+**Cause.** 2.7.1 and 2.8.0 override `Tensor.__reduce_ex__`. Later releases load a pickled storage as
+a legacy file, and they load those on the CPU.
+
+**With the patch**, tensors are saved as stock torch saves them. Stock torch opens a file of plain
+tensors with `map_location="cpu"`. A base and its view of another dtype still save together where
+they did. Pickles of private formats get the right values, as with [`save`](#save).
 
 **Why it is on request.** A small view saves its whole storage. And a tensor returns to the device
 that it came from, so the results of `all_gather_object` no longer share one device.
 
-**Limits.** A private format keeps its values and format, but stock torch may not open it; a reader
-with neither `pickle` nor `load` may get it in a base format. Under `weights_only=True` without
-`load`, it may go to the current device. On 2.7.1 and 2.8.0, turning `pickle` on without `pinned`
-having been on can fail a pinned save that another thread is in the middle of.
+**Limits.**
+
+- Stock torch may not open a file that holds a private format.
+- A reader with neither `pickle` nor `load` may get such a tensor in a base format.
+- A reader without `load` may get it on the current device, under `weights_only=True`.
+- On 2.7.1 and 2.8.0 without `pinned`, do not turn `pickle` on while another thread is making a
+  pinned save. That save can fail.
 """
 
 from __future__ import annotations
@@ -26,31 +36,27 @@ import pickle
 from typing import Any
 
 from npu_compat import Edit, Function, Patch, Wrap, record_use
-from npu_compat.helpers import samples, storages
-from npu_compat.helpers.modules import torch
+from npu_compat.helpers import samples, storages, torch
 
-from . import _host, _legacy, _reduce, _zip
 from ._switches import switch
 
-# A pickled storage names its device within this many bytes.
-_HEADER_SIZE = 512
 
-
-def _rebuild_npu_tensor(original: Function, storage: Any, *args: Any) -> Any:
-    """It moves the tensor to the current device, so make that the storage's."""
+def _rebuild_npu_tensor(original: Function, storage: Any, *args: Any) -> torch.Tensor:
+    """`original` moves the tensor to the current device, so make that the storage's."""
     device = storages.untyped(storage).device
     if device.type != "npu":
         return original(storage, *args)
     with torch.npu.device(device):
-        tensor, npu_format = original(storage, *args), args[-1]
+        tensor = original(storage, *args)
+    npu_format = args[-1]
+    # The oldest files have a bool in the format's place.
     if tensor.device != device or tensor.requires_grad or isinstance(npu_format, bool):
         return tensor
-    is_flat = not storages.is_private(tensor)
-    return storages.in_format(tensor, int(npu_format), is_loaded=is_flat)
+    return storages.in_format(tensor, int(npu_format), is_loaded=not storages.is_private(tensor))
 
 
 def _load_from_bytes(original: Function, data: bytes) -> Any:
-    if data.startswith(pickle.PROTO) and b"npu:" in data[:_HEADER_SIZE]:
+    if data.startswith(pickle.PROTO) and b"npu:" in data[: storages.PICKLE_HEADER_SIZE]:
         # Under weights_only, torch_npu leaves each storage on the device that it names.
         record_use("pickle")
         return torch.load(io.BytesIO(data), weights_only=True)
@@ -58,6 +64,8 @@ def _load_from_bytes(original: Function, data: bytes) -> Any:
 
 
 def _edits() -> list[Edit]:
+    from . import _host, _legacy, _reduce, _zip
+
     edits: list[Edit] = [*_legacy.EDITS, *_host.SAVING_EDITS]
     edits.append(Wrap("torch.storage:_load_from_bytes", _load_from_bytes, keep_identity=True))
     if _reduce.is_overridden():
@@ -85,7 +93,8 @@ def keeps_tied_weights() -> None:
 
 def keeps_the_subclass() -> None:
     # A class pickles only if its module holds it.
-    subclass = globals()["Tagged"] = type("Tagged", (torch.Tensor,), {"__module__": __name__})
+    subclass = type("Tagged", (torch.Tensor,), {"__module__": __name__})
+    globals()["Tagged"] = subclass
     loaded = pickle.loads(pickle.dumps(torch.ones(2).as_subclass(subclass)))
     samples.expect(type(loaded) is subclass, f"it came back as {type(loaded).__name__}")
 

@@ -1,65 +1,78 @@
-"""With `torch.utils.serialization.config.save.use_pinned_memory_for_d2h = True`, `torch.save`
-raises, gains nothing, or **loses half or more of a FRACTAL_NZ tensor's values, with no error**.
+"""A pinned save raises, gains nothing, or **loses half or more of a FRACTAL_NZ tensor's values,
+with no error**.
+
+```python
+torch.utils.serialization.config.save.use_pinned_memory_for_d2h = True
+torch.save(torch_npu.npu_format_cast(weight, 29), "weight.pt")
+torch.load("weight.pt")  # Wrong values, on 2.10.0.post4 and 2.13.0.
+```
 
 **Cause.** On 2.7.1 and 2.8.0, `Tensor.__reduce_ex__` has copied every tensor to pageable memory
 before the setting is read. 2.9.0 cannot wait for its stream. Later releases copy a private format
 as if it were a row of bytes, and wait once for every tensor.
 
-**With the patch**, each byte goes once into pinned memory, in batches of 16 MiB with one wait each,
-and the next batch is copied while the last is written. The saved values equal `tensor.cpu()`, and
+**With the patch**, the data goes straight into pinned memory, in batches of 16 MiB with one wait
+each. The next batch is copied while the last is written. The saved values equal `tensor.cpu()`, and
 an unpatched process loads the file. With the setting off, nothing is pinned.
 
-**Limits.** torch's writer takes each storage in one piece, and computes its checksum as it does. So
-a save needs 64 MiB of host memory at most only while no storage is over 32 MiB. Beyond that it
-takes one buffer of the largest storage's size, which the allocator may round up to twice as much.
+**Limits.**
 
-On 2.7.1 and 2.8.0, a pinned save has stock torch's layout: ties are kept, a small view saves its
-whole storage, and a tensor loads onto the device that it came from. Tensors in a private format
-still load onto the current device. A dtype view of one, and a subclass other than `Parameter`, are
-saved as they are unpatched. The setting has no effect on legacy files, as in stock torch.
+- A save takes at most 64 MiB of host memory only while no storage is over 32 MiB. Beyond that it
+  takes one buffer of the largest storage's size, which the allocator may round up to twice as much.
+- The setting has no effect on legacy files, as in stock torch.
+- On 2.7.1 and 2.8.0, a pinned save has stock torch's layout: ties are kept, a small view saves its
+  whole storage, and a tensor loads onto the device that it came from.
+- There, a tensor in a private format still loads onto the current device.
+- There, a dtype view of such a tensor, and a subclass other than `Parameter`, are saved as they are
+  without the patch.
 """
 
 from __future__ import annotations
 
-import pickle
+import importlib
+import io
 from typing import Any
 
-from npu_compat import Patch
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import torch
+from npu_compat import Edit, Patch
+from npu_compat.helpers import samples, torch
 
-from . import _zip
 from ._switches import switch
+
+
+def _edits() -> list[Edit]:
+    from . import _zip
+
+    return [_zip.EDIT, switch("pinned")]
 
 
 def _turn_on() -> None:
     samples.need_torch("2.7")
-    __import__("torch.utils.serialization.config")
-    torch.utils.serialization.config.save.use_pinned_memory_for_d2h = True
+    config = importlib.import_module("torch.utils.serialization.config")
+    config.save.use_pinned_memory_for_d2h = True
 
 
 def straight_into_one_pinned_buffer() -> None:
-    import io
     from unittest import mock
 
     _turn_on()
-    tensors, staged = [samples.packed(), samples.matrix().npu()], []
+    given = []
 
-    class Writer(torch._C.PyTorchFileWriter):  # type: ignore[misc]
-        def write_record(self, name: str, data: Any, size: int) -> None:
-            staged.append(data)
+    def write_record(writer: Any, name: str, data: Any, size: int) -> None:
+        if name.startswith("data/"):
+            given.append(data)
 
+    tensors = [samples.packed(), samples.matrix().npu()]
     cpu = mock.Mock(wraps=torch.Tensor.cpu)
-    with mock.patch.object(torch.Tensor, "cpu", lambda tensor: cpu(tensor)):
-        torch.serialization._save(tensors, Writer(io.BytesIO()), pickle, 2, False)
-    first, second = staged[-2:]
-    pinned = torch.empty(0, dtype=torch.uint8).set_(first).is_pinned()
-    samples.expect(pinned and not cpu.called, "the data went through pageable memory")
-    adjoin = second.data_ptr() == first.data_ptr() + first.nbytes()
-    samples.expect(adjoin, "each tensor took a pinned block")
+    watching_cpu = mock.patch.object(torch.Tensor, "cpu", lambda tensor: cpu(tensor))
+    with watching_cpu, mock.patch.object(torch._C.PyTorchFileWriter, "write_record", write_record):
+        torch.save(tensors, io.BytesIO())
+    first, second = given
+    are_pinned = first.is_pinned("npu") and second.is_pinned("npu")
+    samples.expect(are_pinned and not cpu.called, "the data went through pageable memory")
+    samples.expect(first.data_ptr() == second.data_ptr(), "each tensor took a pinned block")
 
 
-def _expect_reloads(tensor: Any) -> None:
+def _expect_reloads(tensor: torch.Tensor) -> None:
     samples.expect_same(samples.reloaded(tensor), tensor)
 
 
@@ -81,7 +94,7 @@ def dtype_view() -> None:
 PATCH = Patch(
     name="pinned",
     fault="mishandles use_pinned_memory_for_d2h",
-    edits=lambda: [_zip.EDIT, switch("pinned")],
+    edits=_edits,
     symptoms=(
         "RuntimeError: Backend doesn't support synchronizing streams",
         "RuntimeError: size does not match, self was … bytes but src was … bytes",

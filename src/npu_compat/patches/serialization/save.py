@@ -1,21 +1,36 @@
 """A FRACTAL_NZ tensor **comes back with wrong values and no error** from `pickle`, a legacy file or
-`torch.distributed.checkpoint.async_save`. `torch_npu.utils.save_async` can save stale values.
-float8 cannot be saved, and device memory stays in use after `torch.save` until the next garbage
-collection.
+`torch.distributed.checkpoint.async_save`.
+
+```python
+tiled = torch_npu.npu_format_cast(weight, 29)
+pickle.loads(pickle.dumps(tiled))  # Scrambled, on 2.10.0.post4 and 2.13.0.
+```
+
+There are three more faults in saving. `torch_npu.utils.save_async` can save stale values. float8
+cannot be saved. And device memory stays in use after `torch.save`, until a garbage collection.
 
 **Cause.** The legacy format and `UntypedStorage.copy_` take a storage's raw bytes, which are tiles.
 `save_async` reads on a stream that waits for no other. 2.7.1 and 2.8.0 ask for a storage class that
-float8 does not have. And the pickler class that `torch.save` defines is in a reference cycle with
-the storages.
+float8 does not have. The pickler class that `torch.save` defines is in a reference cycle with the
+storages.
 
-**With the patch**, a storage gives and takes rows through `copy_`, `to`, `clone`, `tolist` and
-every file format. `save_async` first waits for the caller's stream. float8 saves, pickling works in
-JIT mode, and memory is freed at once. A file that holds a private format is marked as
-[sound](checkpoints.md), in a way that every reader ignores.
+**With the patch:**
 
-**Limits.** Where a release really writes legacy files, such a file gives its tensors back in a base
-format. Raw tiles can still be seen by indexing a storage, through `data_ptr()` or DLPack, and in a
-view whose dtype has another width; cast to a base format first.
+- A storage gives and takes rows, through `copy_`, `to`, `clone`, `tolist` and every file format.
+  Packed int4 weights are untiled on the host, since the device cannot cast them.
+- `save_async` first waits for the caller's stream.
+- float8 saves, pickling works in JIT mode, and memory is freed at once.
+- A file that holds a private format is marked as [sound](checkpoints.md). Every reader ignores the
+  mark.
+
+**Limits.**
+
+- A legacy file gives its tensors back in a base format, on the releases that really write one.
+- Raw tiles can still be seen by indexing a storage, through `data_ptr()` or DLPack, and in a view
+  whose dtype has another width. Cast to a base format first.
+- Packed int4 weights load with the right values, in tiles of the usual width. Pack the weights
+  again before you give them to a quantized operator.
+- On torch 2.1, packed int4 weights are still cast by the device.
 """
 
 from __future__ import annotations
@@ -25,10 +40,8 @@ import pickle
 from typing import Any
 
 from npu_compat import Edit, Function, Patch, Wrap, record_use
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import is_started, torch, torch_npu
+from npu_compat.helpers import is_started, samples, torch, torch_npu
 
-from . import _host, _legacy, _reduce, _zip
 from ._switches import switch
 
 
@@ -40,6 +53,8 @@ def _save_async(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 def _edits() -> list[Edit]:
+    from . import _host, _legacy, _reduce, _zip
+
     edits = [_zip.EDIT, *_legacy.EDITS, *_host.SAVING_EDITS, *_host.COPYING_EDITS]
     if _reduce.is_overridden():
         edits.append(_reduce.EDIT)

@@ -1,50 +1,57 @@
 """NPU tensors cannot be passed between processes, or loaded by the process that sent them. A sparse
 CPU tensor hangs a `DataLoader`.
 
-**Cause.** Releases before 2.6.0.post3, except 2.1.0.post17, have no IPC. Later ones always send an
-IPC handle, even where the driver, the format or the receiver cannot use one. Their reducer also
-lacks torch's handling of sparse and nested CPU tensors.
+```python
+queue = torch.multiprocessing.get_context("spawn").Queue()
+queue.put(torch.ones(3).npu())
+queue.get()  # RuntimeError, or it never returns.
+```
+
+**Cause.** Releases before 2.6.0.post3, except 2.1.0.post17, cannot map one process's device memory
+into another, which is called IPC. Later ones always send an IPC handle, even where the driver, the
+format or the receiver cannot use one. They also lack torch's way with sparse and nested CPU
+tensors.
 
 **With the patch**, an NPU tensor passes through `ForkingPickler`, queues, pools, `mp.spawn` and
-`DataLoader`, and everything else goes to stock torch's reducer. A reducer that you have registered
-is asked first. [`examples/share_round_trip.py`](../examples/share_round_trip.py) sends a tensor as
+`DataLoader`. Everything else goes to stock torch's reducer. A reducer that you have registered is
+asked first. [`examples/share_round_trip.py`](../examples/share_round_trip.py) sends a tensor as
 text.
 
-A tensor goes **by IPC** where it can. The receiver maps the sender's memory, and sees the writes
-that were queued on the current stream of the thread that pickles it; only that stream is waited
-for. The sender must stay alive. Loaded in the sending process, the result aliases the original, or
-raises "this process has freed it since".
+A tensor goes **by IPC** where it can. The receiver maps the sender's memory, so the sender must
+stay alive. The receiver sees the writes that were queued on the sending thread's current stream.
+If the sender loads its own message, it gets a view of the original, or an error if it has freed
+that.
 
 A tensor goes **by value**, with one warning in the process, if:
 
-- the release has no IPC, or the driver refuses to export the memory;
-- the driver is older than 25.3, or CANN older than 8.3.RC1 (a version that cannot be read counts as
-  new enough);
-- it is in a private format, or is a lazy `conj()` or negated view;
-- it was itself received by IPC.
+- the release has no IPC;
+- the driver refuses to export memory, which the patch asks it once for each device;
+- the driver is older than 25.3, or CANN older than 8.3.RC1, where their versions can be read;
+- the tensor is in a private format, or is a lazy `conj()` or negated view;
+- it was itself received by IPC, or torch_npu did not allocate its memory.
 
-An empty tensor never gives that warning. A by-value message costs the size of the view. It
-loads any number of times, after the sender has gone, and without npu-compat. It keeps the device
-index, dtype, shape, `Parameter`-ness and `requires_grad`. If the receiver rewrites the index that
-`rebuild_npu_tensor` is given, as SGLang does, a copy follows that too.
+Such a message is as large as the view. It loads any number of times, after the sender has gone,
+and without npu-compat. It keeps the device index, dtype, shape and `requires_grad`, and a
+`Parameter` stays one. If the receiver rewrites the device index of IPC messages, as SGLang does, a
+copy goes to that device too. An empty tensor gives no warning.
 
-`NPU_COMPAT_SHARE=ipc` makes each of those cases an error, and `copy` always copies. Whatever it
-says, no copy is made where you asked for shared memory: `reduce_tensor`, and a tensor or module on
-which `share_memory_()` or `share_memory()` was called, use IPC or raise. Those two methods move
+`NPU_COMPAT_SHARE=ipc` raises in place of sending a copy, and `NPU_COMPAT_SHARE=copy` always sends
+one. But no copy is ever sent where you asked for shared memory: `reduce_tensor` uses IPC or raises,
+and so does a tensor or module after `share_memory_()` or `share_memory()`. Those two methods move
 nothing.
 
-**Limits.** `multiprocessing.Queue` and `Pool` pickle in a thread of their own, whose current stream
-is the default one. If you wrote the tensor on another stream, synchronise that stream before `put`;
-`SimpleQueue` and `Pipe` pickle in your thread, and need nothing.
+**Limits.**
 
-A copy keeps the sender's device index, whatever the receiver rewrites, in float8 and the other
-dtypes with no storage class and on 2.1.0.post17 (with a warning), and on a 2.7.1 receiver that has
-no `share`. A tensor whose storage was resized to 0 arrives uninitialised, or is refused by a
-release with no IPC.
-
-As on CUDA, a non-leaf tensor that requires grad and a bare storage are refused. So is a `Tensor`
-subclass other than `Parameter`, except on 2.7.1 and 2.8.0 without `pickle`, where it arrives as a
-plain copy as it does unpatched.
+- `Queue` and `Pool` pickle in a thread of their own, which waits only for the default stream. If
+  you wrote the tensor on another stream, synchronise that stream before `put`. `SimpleQueue` and
+  `Pipe` pickle in your thread, and need nothing.
+- A copy in float8, or in another dtype with no storage class, ignores a rewritten device index,
+  with a warning. So does any copy on 2.1.0.post17.
+- A 2.7.1 receiver without `share` ignores a rewritten index too.
+- A tensor whose storage was resized to 0 arrives uninitialised, or is refused if there is no IPC.
+- A bare storage is refused, and so is a non-leaf tensor that requires grad, as on CUDA.
+- A `Tensor` subclass other than `Parameter` is refused. On 2.7.1 and 2.8.0 without `pickle`, it
+  arrives as a plain copy instead, as it does unpatched.
 """
 
 from __future__ import annotations

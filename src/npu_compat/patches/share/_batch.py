@@ -6,50 +6,55 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
-from npu_compat.helpers.modules import dtypes_without_storage_class, torch
+from npu_compat.helpers import devices, pinned, storages, torch
 
-_LARGEST = 256 << 10
-_BATCH = 8 << 20
-_ALIGNMENT = 64
+from ._by_value import Values
+
+_LARGEST_TENSOR = 256 << 10
+_BATCH_SIZE = 8 << 20
 _SCALARS = frozenset({bool, bytes, float, int, str, type(None)})
 
 
-def _is_small(tensor: Any) -> bool:
-    is_plain = (
-        tensor.device.type == "npu" and tensor.layout == torch.strided and not tensor.is_nested
-    )
-    if not is_plain or tensor.is_quantized or tensor.is_conj() or tensor.is_neg():
+def _can_be_batched(tensor: torch.Tensor) -> bool:
+    if not storages.is_dense_on_npu(tensor) or tensor.is_conj() or tensor.is_neg():
         return False
-    is_copyable = tensor.is_contiguous() and tensor.dtype not in dtypes_without_storage_class()
-    return bool(is_copyable and 0 < tensor.nbytes <= min(_LARGEST, tensor.untyped_storage().size()))
+    if not tensor.is_contiguous() or tensor.dtype in storages.dtypes_without_storage_class():
+        return False
+    is_small = 0 < tensor.nbytes <= _LARGEST_TENSOR
+    has_its_memory = tensor.nbytes <= tensor.untyped_storage().size()
+    return bool(is_small and has_its_memory)
 
 
-def _small_tensors(message: Any) -> Iterator[Any]:
+def _small_tensors(message: Any) -> Iterator[torch.Tensor]:
     """In the order of pickling, up to the first object whose own code could change a tensor."""
-    coming, seen = [message], set()
-    while coming:
-        obj = coming.pop()
+    stack, seen = [message], set()
+    while stack:
+        obj = stack.pop()
         kind = type(obj)
         if kind in _SCALARS or id(obj) in seen:
             continue
         seen.add(id(obj))
         if kind is dict or kind is OrderedDict:
-            coming += [it for key, value in reversed(obj.items()) for it in (value, key)]
+            for key, value in reversed(obj.items()):
+                stack += [value, key]
         elif kind is list or kind is tuple:
-            coming += reversed(obj)
+            stack += reversed(obj)
         elif kind is not torch.Tensor and kind is not torch.nn.Parameter:
             return
-        elif _is_small(obj):
+        elif _can_be_batched(obj):
             yield obj
 
 
 class Batches:
+    """Looks ahead of the pickler, and fetches a batch when the pickler reaches its first tensor."""
+
     def __init__(self, message: Any) -> None:
         self._coming = _small_tensors(message)
-        self._next: Any = next(self._coming, None)
-        self._fetched: dict[int, Any] = {}
+        self._next = next(self._coming, None)
+        #: By the id of a tensor on the device, its values on the host.
+        self._fetched: dict[int, Values] = {}
 
-    def on_host(self, tensor: Any) -> Any:
+    def take(self, tensor: torch.Tensor) -> Values | None:
         """Its values, or None if it is in no batch."""
         if tensor is self._next:
             self._fetch()
@@ -57,17 +62,16 @@ class Batches:
 
     def _fetch(self) -> None:
         batch, used = [], 0
-        while self._next is not None and used + self._next.nbytes <= _BATCH:
-            batch.append((self._next, used))
-            used += -(-self._next.nbytes // _ALIGNMENT) * _ALIGNMENT
+        while self._next is not None and used + self._next.nbytes <= _BATCH_SIZE:
+            batch.append(self._next)
+            used += pinned.room_for(self._next.nbytes)
             self._next = next(self._coming, None)
         if len(batch) == 1:
             return
-        buffer = torch.empty(used, dtype=torch.uint8, device="cpu", pin_memory=True)
-        typed = {dtype: buffer.view(dtype) for dtype in {it.dtype for it, _ in batch}}
-        for tensor, start in batch:
-            place = tensor.shape, tensor.stride(), start // tensor.element_size()
-            host = self._fetched[id(tensor)] = typed[tensor.dtype].as_strided(*place)
-            host.copy_(tensor.detach(), True)
-        for index in {it.get_device() for it, _ in batch}:
-            torch.npu.current_stream(index).synchronize()
+        sources = [storages.readable(tensor.detach()) for tensor in batch]
+        targets = pinned.start_copies(sources, pinned.new_buffer(used))
+        for index in {tensor.get_device() for tensor in batch}:
+            devices.wait_for_current_stream(index)
+        # The pinned buffer is freed here, while the sender has the thread on a device.
+        for tensor, target in zip(batch, targets):
+            self._fetched[id(tensor)] = Values.of(target)

@@ -7,11 +7,10 @@ import ctypes
 import functools
 import io
 import pickle
-from typing import Any
+from typing import Any, NamedTuple
 
 from npu_compat import Function
-from npu_compat.helpers import storages
-from npu_compat.helpers.modules import dtypes_without_storage_class, torch
+from npu_compat.helpers import storages, torch
 from npu_compat.helpers.storages import Reduction
 
 _MOST_DEVICES = 32
@@ -27,8 +26,22 @@ class Call:
         return self._reduction
 
 
+class Values(NamedTuple):
+    """A tensor's values on the host."""
+
+    #: What pickling their storage would hold.
+    legacy_file: bytes
+    stride: tuple[int, ...]
+
+    @classmethod
+    def of(cls, dense: torch.Tensor) -> Values:
+        """With one copy of the bytes, and no `torch.save`."""
+        memory = (ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())
+        return cls(b"".join((_header(dense.dtype, dense.numel()), memory)), dense.stride())
+
+
 def reduce_builtin(function: Any) -> Any:
-    """torch's builtins pickle through `getattr`, which an allow-list may refuse."""
+    """Pickle two of torch's builtins by name, as an allow-list may refuse the usual `getattr`."""
     if function is torch.get_device or function is torch.select:
         return function.__name__
     registered = copyreg.dispatch_table.get(type(function))
@@ -36,66 +49,68 @@ def reduce_builtin(function: Any) -> Any:
 
 
 def device_of(probe: Reduction, own_index: int) -> Call:
-    """The device on which the receiver rebuilds an empty tensor that was sent as shared memory.
+    """The device on which the receiver rebuilds `probe`, an empty tensor sent as shared memory.
 
-    So a receiver that rewrites the index in such messages moves this one too. Some releases put
-    an empty tensor on the CPU; its index is then -1, which picks the sender's from the table.
+    So a receiver that rewrites the index in such messages moves this one too. The receiver runs:
+
+        torch.device("npu", torch.LongTensor([0, 1, …, own_index])[torch.get_device(probe)])
+
+    Some releases put an empty tensor on the CPU. Its index is then -1, which picks `own_index`.
     """
+    rebuild, args = probe
     table = Call(torch.LongTensor, [*range(_MOST_DEVICES), own_index])
-    index = Call(torch.get_device, Call(probe[0], *probe[1]))
+    index = Call(torch.get_device, Call(rebuild, *args))
     return Call(torch.device, "npu", Call(torch.select, table, 0, index))
 
 
-def follows_device(tensor: Any) -> bool:
+def follows_device(tensor: torch.Tensor) -> bool:
     """Whether torch can move the tensor from the CPU to a given device as it loads."""
     can_move = hasattr(torch._utils, "_rebuild_device_tensor_from_cpu_tensor")
-    return can_move and tensor.dtype not in dtypes_without_storage_class()
+    return can_move and tensor.dtype not in storages.dtypes_without_storage_class()
 
 
-def reduce(tensor: Any, device: Any, host: Any = None) -> Reduction:
-    """`host` has the tensor's values, if they have been fetched."""
+def reduce(tensor: torch.Tensor, device: Call | str, fetched: Values | None) -> Reduction:
     torch.utils.hooks.warn_if_has_hooks(tensor)
-    if isinstance(tensor, torch.nn.Parameter):
-        rebuild, args = _reduce_values(tensor, device, host, False)
-        return torch._utils._rebuild_parameter, (Call(rebuild, *args), tensor.requires_grad, None)
-    return _reduce_values(tensor, device, host, tensor.requires_grad)
+    if not isinstance(tensor, torch.nn.Parameter):
+        return _reduce_values(tensor, device, fetched, tensor.requires_grad)
+    rebuild, args = _reduce_values(tensor, device, fetched, requires_grad=False)
+    return torch._utils._rebuild_parameter, (Call(rebuild, *args), tensor.requires_grad, None)
 
 
-def _reduce_values(tensor: Any, device: Any, host: Any, requires_grad: bool) -> Reduction:
+def _reduce_values(
+    tensor: torch.Tensor, device: Call | str, fetched: Values | None, requires_grad: bool
+) -> Reduction:
     if not follows_device(tensor):
         return _as_device_storage(tensor.detach(), requires_grad)
-    if host is None:
-        host = tensor.detach().cpu().resolve_conj().resolve_neg()
-    storage = Call(torch.storage._load_from_bytes, _as_legacy_file(host))
-    data = Call(
-        torch._utils._rebuild_tensor_v2, storage, 0, tuple(host.shape), host.stride(), False, None
-    )
+    if fetched is None:
+        fetched = Values.of(storages.readable(tensor.detach()).cpu().resolve_conj().resolve_neg())
+    storage = Call(torch.storage._load_from_bytes, fetched.legacy_file)
+    place = 0, tuple(tensor.shape), fetched.stride
+    on_the_cpu = Call(torch._utils._rebuild_tensor_v2, storage, *place, False, None)
     to_device = torch._utils._rebuild_device_tensor_from_cpu_tensor
-    return to_device, (data, tensor.dtype, device, requires_grad)
-
-
-def _as_legacy_file(dense: Any) -> bytes:
-    """What pickling its storage would hold, with one copy of the bytes and no `torch.save`."""
-    values = (ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())
-    return b"".join((_header(dense.dtype, dense.numel()), values))
+    return to_device, (on_the_cpu, tensor.dtype, device, requires_grad)
 
 
 @functools.lru_cache(maxsize=256)
-def _header(dtype: Any, elements: int) -> bytes:
-    file, form = io.BytesIO(), torch.serialization
-    for part in form.MAGIC_NUMBER, form.PROTOCOL_VERSION, {"little_endian": True}:
-        pickle.dump(part, file, 2)
-    storage_type = getattr(torch, torch.storage._dtype_to_storage_type_map()[dtype])
-    identity = pickle.dumps(("storage", storage_type, "0", "cpu", elements, None), 2)
+def _header(dtype: torch.dtype, elements: int) -> bytes:
+    """All of a legacy file of one storage that comes before the values."""
+    file = io.BytesIO()
+    pickle.dump(torch.serialization.MAGIC_NUMBER, file, 2)
+    pickle.dump(torch.serialization.PROTOCOL_VERSION, file, 2)
+    pickle.dump({"little_endian": True}, file, 2)
+    # The saved object is a reference to storage "0", which pickle calls a persistent id.
+    identity = pickle.dumps(
+        ("storage", storages.storage_class(dtype), "0", "cpu", elements, None), 2
+    )
     file.write(identity.removesuffix(pickle.STOP) + pickle.BINPERSID + pickle.STOP)
     pickle.dump(["0"], file, 2)
     return file.getvalue() + elements.to_bytes(8, "little")
 
 
-def _as_device_storage(tensor: Any, requires_grad: bool) -> Reduction:
+def _as_device_storage(tensor: torch.Tensor, requires_grad: bool) -> Reduction:
     """A saved storage names its device, so it needs no function to move it."""
     dtype = carrier = tensor.dtype
-    if dtype in dtypes_without_storage_class():
+    if dtype in storages.dtypes_without_storage_class():
         carrier = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
         tensor = tensor.view(carrier)
     compact = torch.empty(tensor.shape, dtype=carrier, device=tensor.device)
@@ -103,8 +118,8 @@ def _as_device_storage(tensor: Any, requires_grad: bool) -> Reduction:
     file = io.BytesIO()
     torch.save(storages.typed(compact.untyped_storage(), carrier), file)
     storage = Call(torch.storage._load_from_bytes, file.getvalue())
-    common = (storage, 0, tuple(compact.shape), compact.stride())
+    view = storage, 0, tuple(compact.shape), compact.stride()
     if dtype == carrier:
-        return torch._utils._rebuild_tensor_v2, (*common, requires_grad, None)
-    rebuild = torch._utils._rebuild_tensor_v3
-    return storages.with_grad((rebuild, (*common, False, None, dtype)), requires_grad)
+        return torch._utils._rebuild_tensor_v2, (*view, requires_grad, None)
+    without_grad = torch._utils._rebuild_tensor_v3, (*view, False, None, dtype)
+    return storages.with_grad(without_grad, requires_grad)

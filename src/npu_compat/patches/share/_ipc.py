@@ -3,49 +3,65 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 from npu_compat import Function
-from npu_compat.helpers.machine import has_ipc, too_old_for_ipc
-from npu_compat.helpers.modules import torch, torch_npu
+from npu_compat.helpers import machine, torch, torch_npu
+from npu_compat.helpers.storages import Reduction
 
-from . import _loopback
+from . import _loopback, _message
+from ._message import Message
 
+_DRIVER_REFUSED = "the driver refused to export it"
+_NOT_ALLOCATED_HERE = "torch_npu did not allocate the tensor's memory"
 #: The errors that mean "this cannot be shared". Any other, such as that of an operator which a
 #: wait has just found to have failed, must reach the sender.
 _REFUSALS = {
     "without base format": "the tensor is in a private format, such as FRACTAL_NZ",
     "received from another process": "the tensor was itself received from another process",
     "only available on CPU": "the reducer that is registered has no IPC",
-    "IpcMem": "the driver refused to export it",
-    "ShareableHandle": "the driver refused to export it",
+    "IpcMem": _DRIVER_REFUSED,
+    "ShareableHandle": _DRIVER_REFUSED,
+    "invalid device pointer": _NOT_ALLOCATED_HERE,
+    "unknown format type": _NOT_ALLOCATED_HERE,
+    "not an NPUStorageImpl": _NOT_ALLOCATED_HERE,
 }
+#: A memory handle starts with a version and a letter. With this letter, it ends with the
+#: driver's 8-byte handles of an expandable segment. With another, it ends with one key.
+_EXPANDABLE = b"e"
 
 
 class NotShareable(RuntimeError):
     def __str__(self) -> str:
         return (
-            f"Cannot share this NPU tensor's memory: {self.args[0]}. Shared memory was asked for "
+            f"Cannot share this NPU tensor's memory: {self.reason}. Shared memory was asked for "
             "by reduce_tensor, share_memory_() or NPU_COMPAT_SHARE=ipc, so no copy is sent."
         )
+
+    @property
+    def reason(self) -> str:
+        return str(self.args[0])
 
 
 @functools.cache
 def why_machine_cannot_share() -> str | None:
-    return too_old_for_ipc() if has_ipc() else f"torch_npu {torch_npu.__version__} has no IPC"
+    if not machine.has_ipc():
+        return f"torch_npu {torch_npu.__version__} has no IPC"
+    return machine.too_old_for_ipc()
 
 
-def why_not_shareable(tensor: Any) -> str | None:
+def why_not_shareable(tensor: torch.Tensor) -> str | None:
     """What torch_npu's reducer would not notice by itself."""
     reason = why_machine_cannot_share()
     if tensor.is_conj() or tensor.is_neg():
         reason = "the tensor is a lazily conjugated or negated view"
-    return None if reason and has_ipc() and not tensor.untyped_storage().nbytes() else reason
+    if reason and machine.has_ipc() and not tensor.untyped_storage().nbytes():
+        return None  # An empty storage is sent without a handle, so nothing can go wrong.
+    return reason
 
 
-def reduce(reducer: Function, tensor: Any) -> Any:
+def reduce(reducer: Function, tensor: torch.Tensor) -> Reduction:
     try:
-        reduction = reducer(tensor)
+        reduction: Reduction = reducer(tensor)
     except NotShareable:
         raise
     except RuntimeError as error:
@@ -53,10 +69,28 @@ def reduce(reducer: Function, tensor: Any) -> Any:
             if sign in str(error):
                 raise NotShareable(reason) from error
         raise
-    _loopback.note(tensor, reduction[1])
+    _, args = reduction
+    message = _message.parse(args)
+    if message is None or message.storage_handle is None:
+        return reduction
+    if not _was_exported(message, tensor.get_device()):
+        # Nobody will load this message, and its counter would keep the memory for ever.
+        file, slot = message.ref_counter_handle, message.ref_counter_offset
+        torch.UntypedStorage._release_ipc_counter_npu(file, slot)
+        raise NotShareable(_DRIVER_REFUSED)
+    _loopback.note(tensor, message)
     return reduction
 
 
-def wait_for_writes(device_index: int) -> None:
-    """Waiting for the whole device could deadlock with a collective on another stream."""
-    torch.npu.current_stream(device_index).synchronize()
+def _was_exported(message: Message, device_index: int) -> bool:
+    """If the driver lacks the feature, torch_npu only prints that, and sends an unset handle."""
+    handle = message.storage_handle
+    if handle[1:2] == _EXPANDABLE:
+        return any(handle[-8:])
+    return _driver_supports_export(device_index)  # An unset key holds whatever the stack did.
+
+
+@functools.cache
+def _driver_supports_export(device_index: int) -> bool:
+    with torch.npu.device(device_index):
+        return machine.driver_supports_export()

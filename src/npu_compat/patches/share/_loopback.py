@@ -5,67 +5,53 @@ message has its own slot in a file of reference counters, and slots are handed o
 message is about a storage if its slot is not before that of the storage's first message.
 """
 
+from __future__ import annotations
+
 import os
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from npu_compat import Function
-from npu_compat.helpers import storages
-from npu_compat.helpers.modules import torch
+from npu_compat.helpers import storages, torch
 
+from ._message import Message
 from ._weak import WeakStorages
 
 
-class _Message(NamedTuple):
-    """The arguments of `rebuild_npu_tensor`, under its names for them."""
+class _FirstSent(NamedTuple):
+    """The slot of a storage's first message, and where its memory was then."""
 
-    tensor_cls: Any
-    tensor_size: Any
-    tensor_stride: Any
-    tensor_offset: int
-    storage_cls: Any
-    dtype: Any
-    storage_device: int
-    storage_handle: Any
-    storage_size_bytes: int
-    storage_offset_bytes: int
-    requires_grad: bool
-    ref_counter_handle: bytes
-    ref_counter_offset: int
-    event_handle: Any
-    event_sync_required: bool
-
-
-def _key(args: tuple[Any, ...]) -> Hashable:
-    """The counter file, and the storage's handle, size and offset."""
-    return args[11], args[7:10]
+    slot: int
+    address: int
 
 
 _sent = WeakStorages()
-#: For each counter file of this process, a byte a slot: whether a load has released it.
+#: For each counter file of this process, a byte for each slot: whether a load has released it.
 _released: dict[bytes, bytearray] = {}
 os.register_at_fork(after_in_child=_released.clear)
 
 
-def is_message(args: tuple[Any, ...]) -> bool:
-    """If it is not, another library's reducer made it."""
-    return len(args) == len(_Message._fields)
+def _key(message: Message) -> Hashable:
+    return (
+        message.ref_counter_handle,
+        message.storage_handle,
+        message.storage_size_bytes,
+        message.storage_offset_bytes,
+    )
 
 
-def note(tensor: Any, args: tuple[Any, ...]) -> None:
-    """This runs for each tensor that is sent, so it makes no `_Message`."""
-    if not is_message(args) or args[7] is None:
-        return
-    storage, key, slot = tensor.untyped_storage(), _key(args), args[12]
-    if args[11] not in _released:
-        _released[args[11]] = bytearray()
+def note(tensor: torch.Tensor, message: Message) -> None:
+    """Remember the storage that a message is about, without keeping it alive."""
+    if message.ref_counter_handle not in _released:
+        _released[message.ref_counter_handle] = bytearray()
+    storage, key = tensor.untyped_storage(), _key(message)
     first = _sent.note_of(key, storage)
-    if first is None or slot < first[0]:
-        _sent.put(key, storage, (slot, storage.data_ptr()))
+    if first is None or message.ref_counter_offset < first.slot:
+        _sent.put(key, storage, _FirstSent(message.ref_counter_offset, storage.data_ptr()))
 
 
-def rebuild(original: Function, *args: Any) -> Any:
-    message = _Message(*args)
+def rebuild(original: Function, *args: Any) -> torch.Tensor:
+    message = Message._make(args)
     size, stride, dtype = message.tensor_size, message.tensor_stride, message.dtype
     if message.storage_handle is None or not message.storage_size_bytes:
         # Some releases rebuild an empty tensor on the CPU.
@@ -81,10 +67,11 @@ def rebuild(original: Function, *args: Any) -> Any:
     return tensor.requires_grad_(message.requires_grad)
 
 
-def _take_back(message: _Message) -> Any:
+def _take_back(message: Message) -> torch.UntypedStorage:
     storage, first = _sent.get(_key(message))
     _release_once(message.ref_counter_handle, message.ref_counter_offset)
-    if storage is None or message.ref_counter_offset < first[0] or storage.data_ptr() != first[1]:
+    is_the_one = storage is not None and message.ref_counter_offset >= first.slot
+    if not is_the_one or storage.data_ptr() != first.address:
         raise RuntimeError(
             "Cannot load this NPU tensor: it was sent as shared memory, and this process has "
             "freed it since. Keep the tensor until it is loaded, or set NPU_COMPAT_SHARE=copy."
@@ -96,6 +83,7 @@ def _release_once(file: bytes, slot: int) -> None:
     """Unreleased or released twice, a counter keeps its memory from ever being freed."""
     released = _released[file]
     released.extend(bytes(max(0, slot + 1 - len(released))))
+    # In one statement, so that no other thread runs between the test and the setting.
     was_released, released[slot] = released[slot], True
     if not was_released:
         torch.UntypedStorage._release_ipc_counter_npu(file, slot)

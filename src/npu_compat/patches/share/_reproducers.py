@@ -1,10 +1,11 @@
+"""The faults that `share` mends."""
+
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import torch
+from npu_compat.helpers import samples, torch
 
 
 def _round_trip(obj: Any) -> Any:

@@ -1,9 +1,20 @@
-"""For scripts that import `torch_npu.contrib.transfer_to_npu`. Nothing is edited until they do.
+"""Under `torch_npu.contrib.transfer_to_npu`, some CUDA code is mistranslated. The patch edits
+nothing until a script imports that module.
 
-`torch.load("run_cuda.pt")` **opens `run_npu.pt`**, and a `map_location` dict is garbled. Inside
-`autocast("cuda")`, torch's queries and `custom_fwd` see autocast as off. `x.cuda("cuda:0")` and an
-integer `device_id` raise. `torch.cuda.memory`, `jit.load` and some factories still go to CUDA.
-`jit.script` does nothing, so a trace freezes a branch.
+```python
+from torch_npu.contrib import transfer_to_npu
+
+torch.load("run_cuda.pt")  # It opens run_npu.pt.
+torch.ones(1).cuda("cuda:0")  # RuntimeError
+```
+
+There are more such faults:
+
+- A `map_location` dict is garbled, and an integer `device_id` raises.
+- Inside `autocast("cuda")`, torch's queries and `custom_fwd` see autocast as off.
+- `torch.cuda.memory`, `jit.load` and some factories still go to CUDA.
+- `jit.script` does nothing, so a trace freezes a branch.
+- Cached functions, such as Inductor's `get_gpu_type`, lose `cache_clear`.
 
 **Cause.** `transfer_to_npu` wraps a list of functions, and rewrites "cuda" and "nccl" in any string
 that they are given. Its wrappers are plain functions, which lack what the originals had.
@@ -16,7 +27,10 @@ cannot, it warns and returns its argument.
 **Why it is on request.** Functions that ran as Python now run as TorchScript, which does not
 translate "cuda". And code that asks about CUDA's autocast takes another branch.
 
-**Limits.** `jit.script_method` still does nothing, and `x.device.type` is still "npu".
+**Limits.**
+
+- `jit.script_method` still does nothing.
+- `x.device.type` is still "npu".
 """
 
 import importlib
@@ -24,12 +38,11 @@ import pickle
 from collections.abc import Iterator
 
 from npu_compat import Edit, NotApplicable, Patch
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import TRANSFER, torch
+from npu_compat.helpers import TRANSFER, samples, torch
 
 
 def _edits() -> Iterator[Edit]:
-    from . import _arguments, _stand_ins
+    from . import _arguments, _stand_ins  # They need wrapt, and most jobs never get here.
 
     yield from _arguments.edits()
     yield from _stand_ins.edits()

@@ -10,14 +10,18 @@ from types import FunctionType
 from typing import Any
 
 from npu_compat import Edit, Function, Replace, Wrap, record_use
-from npu_compat.helpers.modules import TRANSFER, as_npu, torch
+from npu_compat.helpers import TRANSFER, as_npu, torch
 
 
 def _translated(value: Any) -> Any:
     """A dict is a `map_location`. Files name CUDA devices as well as NPUs, so both stay as keys."""
     if type(value) is not dict:
         return as_npu(value)
-    return {name: as_npu(target) for key, target in value.items() for name in (as_npu(key), key)}
+    translated = {}
+    for source, target in value.items():
+        translated[as_npu(source)] = as_npu(target)
+        translated[source] = as_npu(target)
+    return translated
 
 
 def _in_list(original: Function, values: list[Any], replace_int: Any) -> list[Any]:
@@ -36,7 +40,8 @@ def _in_keywords(original: Function, keywords: dict[str, Any], name: str, value:
 
 def _any_argument(original: Function, *args: Any, **kwargs: Any) -> Any:
     record_use("transfer")
-    return original(*map(_translated, args), **{key: _translated(it) for key, it in kwargs.items()})
+    keywords = {name: _translated(value) for name, value in kwargs.items()}
+    return original(*map(_translated, args), **keywords)
 
 
 def _load(
@@ -80,10 +85,17 @@ def edits() -> Iterator[Edit]:
     yield Wrap("torch.jit:load", _load_script)
     yield Wrap("torch.distributed:init_process_group", _init_process_group)
     functions = ["Tensor.cuda", "nested.nested_tensor", "nested.as_nested_tensor"]
-    functions += [f"signal.windows.{it}" for it in torch.signal.windows.__all__]
-    functions += [f"amp.{it}" for it in ("custom_fwd", "custom_bwd") if hasattr(torch.amp, it)]
+    functions += [f"signal.windows.{name}" for name in torch.signal.windows.__all__]
+    functions += [
+        f"amp.{name}" for name in ("custom_fwd", "custom_bwd") if hasattr(torch.amp, name)
+    ]
     for name in functions:
         yield Wrap(f"torch:{name}", _any_argument)
+    yield from _memory_edits()
+
+
+def _memory_edits() -> Iterator[Edit]:
+    """Give `torch.cuda.memory` the functions that `transfer_to_npu` has put in `torch.cuda`."""
     for name, function in vars(torch.cuda.memory).items():
         is_its_own = (
             isinstance(function, FunctionType) and function.__module__ == "torch.cuda.memory"

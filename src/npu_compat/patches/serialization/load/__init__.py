@@ -1,33 +1,50 @@
-"""`torch.load` refuses some files. `map_location` is ignored for files from 2.7.1 and 2.8.0 and for
-modules in legacy files, and writes to a file that was mapped with `MAP_SHARED` are lost. On older
-releases, 2.6.0 among them, a FRACTAL_NZ tensor that is loaded onto a device other than the current
-one **sometimes has wrong values**, as its cast runs on the wrong stream.
+"""`torch.load` refuses some files, and puts the tensors of others in the wrong place.
 
-**Cause.** torch_npu replaces `torch.load` with an edited copy of an older one. And 2.7.1 and 2.8.0
-save NPU tensors under a function of their own, which knows only the CPU and the current device.
+```python
+torch.load("saved_by_2.7.1.pt", weights_only=True)  # UnpicklingError, on some releases.
+torch.load("saved_by_2.7.1.pt", map_location="npu:1")  # It goes to the current device.
+torch.load(pathlib.Path("model.pt"), mmap=True)  # TypeError
+```
 
-**With the patch**, those files load under `weights_only=True` and follow `map_location`. They
-record no device index: a dict or a callable sees them as `npu:0`, and if it does not place them
-they go to the current device. `mmap=True` takes a `Path` and honours `MAP_SHARED`. A missing device
-or a lack of memory is raised with its own class and message, and is still an `UnpicklingError` too.
-A legacy file or a pickle that was [scrambled when it was saved](checkpoints.md) gives a warning.
+`map_location` is also ignored for modules in legacy files. Writes to a file that was mapped with
+`MAP_SHARED` are lost. On older releases, 2.6.0 among them, a FRACTAL_NZ tensor **sometimes has
+wrong values** if it is loaded onto a device other than the current one.
+
+**Cause.** torch_npu replaces `torch.load` with an edited copy of an older one. 2.7.1 and 2.8.0 save
+NPU tensors under a function of their own, which knows only the CPU and the current device. The
+wrong values come from a cast that runs on the wrong device's stream.
+
+**With the patch:**
+
+- Files from 2.7.1 and 2.8.0 load under `weights_only=True`, and follow `map_location`. They record
+  no device index, so a dict or a function sees their tensors as on `npu:0`. A tensor that it does
+  not place goes to the current device.
+- `mmap=True` takes a `Path`, and honours `MAP_SHARED`.
+- A missing device or a lack of memory is raised with its own class and message. The error is still
+  an `UnpicklingError` too.
+- A legacy file or a pickle that was [scrambled when it was saved](checkpoints.md) gives a warning.
 
 `weights_only=True` admits two more names: `_rebuild_npu_tensor`, and
 `torch_npu.npu._format.Format`, which is read as a plain integer. torch_npu's own checks, such as
 refusing tar files, stay.
 
-**Limits.** Where a release loads legacy files on the CPU, whatever `map_location` does not place
-stays there. If placing fails, as for a quantized tensor or a missing device, the file is read again
-as it is unpatched, with a warning. A read-only file cannot be mapped shared; it is mapped
-privately, with a warning. torch before 2.4 has no way to admit a name, and torch before 2.5 still
-words every `RuntimeError` as a refusal. A release too old to have `torch_npu.npu._format`, such as
-2.5.1, needs `weights_only=True` to open a file from 2.7.1 or 2.8.0.
+**Limits.**
+
+- Some releases load legacy files on the CPU. There, what `map_location` does not place stays on
+  the CPU.
+- If a legacy file's tensors cannot be placed, as when they are quantized, the file is read again as
+  it is unpatched, with a warning.
+- A read-only file cannot be mapped shared. It is mapped privately, with a warning.
+- torch before 2.4 cannot admit a name under `weights_only=True`.
+- torch before 2.5 still words every `RuntimeError` as a refusal.
+- A release with no `torch_npu.npu._format`, such as 2.5.1, opens a file from 2.7.1 or 2.8.0 only
+  under `weights_only=True`.
 """
 
 from __future__ import annotations
 
 from npu_compat import Patch, Wrap
-from npu_compat.helpers.modules import torch
+from npu_compat.helpers import torch
 
 from . import _call, _legacy, _npu_files, _reproducers
 

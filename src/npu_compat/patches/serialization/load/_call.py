@@ -12,10 +12,12 @@ import threading
 from typing import Any
 
 from npu_compat import Function, record_use, warn
-from npu_compat.helpers.modules import torch
+from npu_compat.helpers import torch
 
 
 class Call:
+    """What the wrappers inside one `torch.load` need to know of it."""
+
     #: The file's name, until the file is mapped.
     path: str | None = None
     map_location: Any = None
@@ -33,28 +35,37 @@ thread = _Thread()
 
 
 def load(original: Function, f: Any, *args: Any, **kwargs: Any) -> Any:
-    outer, call, handled = thread.call, Call(), sys.exc_info()[1]
+    call, outer_call = Call(), thread.call
+    callers_error = sys.exc_info()[1]  # It may be loading inside an `except` block.
     if isinstance(f, str) or hasattr(type(f), "__fspath__"):  # Quicker than asking os.PathLike.
-        f = call.path = os.fsdecode(f)
+        f = os.fsdecode(f)
+        call.path = f
     try:
         thread.call = call
         return original(f, *args, **kwargs)
     except pickle.UnpicklingError as error:
         hidden = error.__context__
         # torch_npu words every RuntimeError as a refusal. Before torch 2.5, a refusal is one too.
-        if hidden is handled or not isinstance(hidden, RuntimeError) or torch.__version__ < "2.5":
+        is_disguised = isinstance(hidden, RuntimeError) and hidden is not callers_error
+        if not is_disguised or torch.__version__ < "2.5":
             raise
         record_use("load")
-        kind: Any = type(hidden)
-        revealed = _also_unpickling_error(kind)(*hidden.args)
-        revealed.__traceback__, revealed.__cause__ = hidden.__traceback__, hidden.__cause__
+        revealed = _revealed(hidden)
         del hidden
     finally:
-        thread.call = outer
-    try:
+        thread.call = outer_call
+    try:  # Outside the `except` block, so that the false refusal is not shown as its context.
         raise revealed
     finally:
         del revealed  # The traceback holds this frame.
+
+
+def _revealed(hidden: Any) -> Exception:
+    kind: Any = type(hidden)
+    revealed = _also_unpickling_error(kind)(*hidden.args)
+    revealed.__traceback__ = hidden.__traceback__
+    revealed.__cause__ = hidden.__cause__
+    return revealed
 
 
 @functools.cache
@@ -72,27 +83,30 @@ def note_map_location(original: Function, map_location: Any) -> Any:
 
 
 def load_zip(original: Function, *args: Any, **kwargs: Any) -> Any:
-    if call := thread.call:
-        path, call.path = call.path, None
-        if path and _wants_shared_mapping():
-            arguments = inspect.signature(torch.serialization._load).bind(*args, **kwargs)
-            if arguments.arguments.get("overall_storage") is not None:
-                _map_shared(path, arguments.arguments)
-                return original(*arguments.args, **arguments.kwargs)
-    return original(*args, **kwargs)
+    """torch_npu has mapped the file privately. Map it again if sharing was asked for."""
+    call = thread.call
+    if call is None or call.path is None:
+        return original(*args, **kwargs)
+    path = call.path
+    call.path = None
+    if not _wants_shared_mapping():
+        return original(*args, **kwargs)
+    bound = inspect.signature(torch.serialization._load).bind(*args, **kwargs)
+    if bound.arguments.get("overall_storage") is not None:
+        _map_shared(path, bound.arguments)
+    return original(*bound.args, **bound.kwargs)
 
 
 def _map_shared(path: str, arguments: dict[str, Any]) -> None:
     record_use("load")
     try:
-        arguments["overall_storage"] = torch.UntypedStorage.from_file(
-            path, True, os.path.getsize(path)
-        )
+        size = os.path.getsize(path)
+        arguments["overall_storage"] = torch.UntypedStorage.from_file(path, True, size)
     except RuntimeError as error:
         warn(f"writes will not reach {path}, as MAP_SHARED failed: {error}")
 
 
-def on_its_device(original: Function, tensor: Any, metadata: dict[str, bool]) -> Any:
+def on_its_device(original: Function, tensor: torch.Tensor, metadata: dict[str, bool]) -> Any:
     """Older releases restore a format on the current device's stream, which nothing waits for."""
     if tensor.device.type != "npu":
         return original(tensor, metadata)

@@ -5,66 +5,61 @@ torch_npu loads them on the CPU, and then moves only the tensors in plain contai
 
 from __future__ import annotations
 
-import functools
+import math
 import pickle
-from typing import Any
+from collections.abc import Callable
+from typing import IO, Any
 
-from npu_compat import Function, record_use, warn
-from npu_compat.helpers import storages, tiles
-from npu_compat.helpers.modules import is_started, torch
+from npu_compat import Function, first_line, record_use, warn
+from npu_compat.helpers import devices, storages, tiles, torch
 
-from ._call import Call, thread
+from ._call import thread
 
 #: Set on a pickled storage whose bytes may be a device's, as they lay there.
 _RAW = "_npu_compat_raw"
-# A pickled storage names its device within this many bytes.
-_HEADER_SIZE = 512
 _MARK = tiles.PLAIN_ROWS.encode()
 
 
-def load(original: Function, f: Any, map_location: Any, *args: Any, **kwargs: Any) -> Any:
+def load(original: Function, file: IO[bytes], map_location: Any, *args: Any, **kwargs: Any) -> Any:
+    """`map_location` is torch_npu's, which may have put "cpu" in the place of the caller's."""
     call = thread.call
     if call is None or call.late_copies is not None:
-        return original(f, map_location, *args, **kwargs)
-    start = f.tell()
-    header = f.read(_HEADER_SIZE)
-    f.seek(start)
+        return original(file, map_location, *args, **kwargs)
+    start = file.tell()
+    header = file.read(storages.PICKLE_HEADER_SIZE)
     call.may_hold_tiles = _MARK not in header
-    # The still older tar files can be rebuilt on the CPU only.
-    asked = call.map_location
-    if asked is not map_location and _may_name_an_npu(asked) and header.startswith(pickle.PROTO):
-        read = functools.partial(_read, call, original, f, args, kwargs)
-        result = _placed(call, read, f, map_location)
+
+    def read(location: Any) -> Any:
+        file.seek(start)
+        call.late_copies = []
+        result = original(file, location, *args, **kwargs)
+        for tensor, source in call.late_copies:
+            tensor.data.copy_(source)
+        return result
+
+    was_replaced = call.map_location is not map_location
+    is_tar_file = not header.startswith(pickle.PROTO)  # Those can be rebuilt on the CPU only.
+    if was_replaced and _may_name_an_npu(call.map_location) and not is_tar_file:
+        result = _read_and_place(read, call.map_location, fallback=map_location)
     else:
-        result = _read(call, original, f, args, kwargs, map_location)
+        result = read(map_location)
     if b"npu:" in header and call.may_hold_tiles and torch.is_storage(result):
         setattr(storages.untyped(result), _RAW, True)
     return result
 
 
-def _read(call: Call, original: Function, f: Any, args: Any, kwargs: Any, map_location: Any) -> Any:
-    call.late_copies = []
-    result = original(f, map_location, *args, **kwargs)
-    for tensor, source in call.late_copies:
-        tensor.data.copy_(source)
-    return result
-
-
-def _placed(call: Call, read: Function, f: Any, map_location: Any) -> Any:
-    """torch_npu has put "cpu" in the place of the caller's `map_location`."""
-    start = f.tell()
-    if is_started():  # An earlier operator's failure must not pass for this file's.
+def _read_and_place(read: Callable[[Any], Any], map_location: Any, fallback: Any) -> Any:
+    if devices.thread_has_a_device():  # An earlier operator's failure must not pass for the file's.
         torch.npu.current_stream().synchronize()
-    unchecked = torch._utils._sparse_tensors_to_validate
-    count = len(unchecked)
+    unchecked_sparse_tensors = torch._utils._sparse_tensors_to_validate
+    count_before = len(unchecked_sparse_tensors)
     try:
         record_use("load")
-        return read(_honoured(call.map_location))
+        return read(_honoured(map_location))
     except Exception as error:  # Such as for a quantized tensor, or a device that is not there.
-        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-    del unchecked[count:]
-    f.seek(start)
-    result = read(map_location)
+        cause = f"{type(error).__name__}: {first_line(error)}"
+    del unchecked_sparse_tensors[count_before:]  # Those of the failed read were never filled.
+    result = read(fallback)
     warn(f"map_location could not be applied as this legacy file was read ({cause}).")
     return result
 
@@ -92,12 +87,14 @@ def _honoured(map_location: Any) -> Any:
     return place
 
 
-def set_from_file(original: Function, storage: Any, *args: Any) -> Any:
+def set_from_file(original: Function, storage: torch.UntypedStorage, *args: Any) -> Any:
     """torch fills a device storage through a tensor with no format.
 
     JIT mode refuses that tensor, and torch_npu before 2.6 misreads it.
     """
-    if not storages.is_on_npu(storage) or not storage.nbytes():
+    if not storages.is_on_npu(storage) or not storages.has_descriptor(storage):
+        return original(storage, *args)
+    if not storage.nbytes():
         return original(storage, *args)
     base = storages.base_of(storage)
     if storages.is_private(base):
@@ -108,16 +105,26 @@ def set_from_file(original: Function, storage: Any, *args: Any) -> Any:
     return storage
 
 
-def warn_of_tiles(original: Function, tensor: Any, metadata: dict[str, bool]) -> Any:
-    tiling, storage = tiles.tiling_of(metadata, tensor.element_size()), tensor.untyped_storage()
-    is_in_file = bool(thread.call and thread.call.may_hold_tiles)
-    is_raw = is_in_file or hasattr(storage, _RAW)
-    if tiling and is_raw and tiling.could_be_tiles(storage.nbytes() // tensor.element_size()):
-        # In whole tiles, a pickle of npu-compat 0.1 has the same bytes but for the values.
-        unless = "" if is_in_file or tiling.is_padded else ", unless npu-compat 0.1 wrote it"
-        warn(
-            f"this {'legacy file' if is_in_file else 'pickle'} holds a {tiling.format} tensor "
-            f"whose values were scrambled as it was saved{unless}. "
-            "Run `npu-compat checkpoint inspect` on it."
-        )
+def warn_of_tiles(original: Function, tensor: torch.Tensor, metadata: dict[str, bool]) -> Any:
+    saved_format = tiles.saved_format(metadata)
+    if saved_format:
+        _warn_if_scrambled(tensor, saved_format)
     return original(tensor, metadata)
+
+
+def _warn_if_scrambled(tensor: torch.Tensor, saved_format: tiles.SavedFormat) -> None:
+    storage = tensor.untyped_storage()
+    is_in_a_file = bool(thread.call and thread.call.may_hold_tiles)
+    if not is_in_a_file and not hasattr(storage, _RAW):
+        return
+    elements = storage.nbytes() // tensor.element_size()
+    if not saved_format.could_be_raw(tensor.element_size(), elements):
+        return
+    # Without padding, a right pickle from npu-compat 0.1 differs from this only in its values.
+    is_certain = is_in_a_file or elements > math.prod(saved_format.shape)
+    container = "legacy file" if is_in_a_file else "pickle"
+    unless = "" if is_certain else ", unless npu-compat 0.1 wrote it"
+    warn(
+        f"this {container} holds a {saved_format.name} tensor whose values were scrambled as it "
+        f"was saved{unless}. Run `npu-compat checkpoint inspect` on it."
+    )

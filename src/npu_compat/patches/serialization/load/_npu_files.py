@@ -8,8 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from npu_compat import Function, record_use
-from npu_compat.helpers import storages
-from npu_compat.helpers.modules import torch, torch_npu
+from npu_compat.helpers import storages, torch, torch_npu
 
 from ._call import thread
 
@@ -45,7 +44,7 @@ def get_restore_location(original: Function, map_location: Any) -> Any:
     return restore_and_mark
 
 
-def rebuild(original: Function, storage: Any, *args: Any) -> Any:
+def rebuild(original: Function, storage: torch.TypedStorage, *args: Any) -> torch.Tensor:
     if torch._guards.detect_fake_mode(None) is not None:
         return original(storage, *args)
     record_use("load")
@@ -62,7 +61,8 @@ def rebuild(original: Function, storage: Any, *args: Any) -> Any:
     return tensor
 
 
-def _destination(storage: Any) -> Any:
+def _destination(storage: torch.UntypedStorage) -> torch.device | str:
+    """Where a tensor goes. Its storage is on the CPU, unless `map_location` has moved it."""
     if thread.call is None and torch_npu.utils.serialization.RE_MAP_CPU:
         return "cpu"
     map_location = thread.call.map_location if thread.call else None

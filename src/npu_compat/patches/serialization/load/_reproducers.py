@@ -1,3 +1,5 @@
+"""The faults that `load` mends."""
+
 from __future__ import annotations
 
 import io
@@ -7,16 +9,15 @@ import pickle
 from collections import OrderedDict
 from typing import Any
 
-from npu_compat.helpers import samples
-from npu_compat.helpers.modules import torch, torch_npu
+from npu_compat.helpers import formats, samples, torch, torch_npu
 
 
 class _AsWrittenBy271:
     """Pickles as torch_npu 2.7.1 pickles an NPU tensor."""
 
-    def __init__(self, host: Any, requires_grad: bool = False) -> None:
+    def __init__(self, host: torch.Tensor, requires_grad: bool = False) -> None:
         place = (0, tuple(host.shape), host.stride())
-        self.args: Any = (host._typed_storage(), *place, requires_grad, OrderedDict(), 2)
+        self.args: Any = (host._typed_storage(), *place, requires_grad, OrderedDict(), formats.ND)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return torch_npu.utils.storage._rebuild_npu_tensor, self.args

@@ -1,0 +1,32 @@
+"""Copies many device tensors into one pinned buffer, so that one wait serves them all."""
+
+from __future__ import annotations
+
+from ._modules import torch
+from .storages import size_in_bytes
+
+_ALIGNMENT = 64
+
+
+def room_for(size: int) -> int:
+    """The bytes of a buffer that a tensor of this size takes, so that the next is aligned."""
+    return (size + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+
+
+def new_buffer(size: int) -> torch.Tensor:
+    return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+
+
+def start_copies(sources: list[torch.Tensor], buffer: torch.Tensor) -> list[torch.Tensor]:
+    """Queue the copies, one after another from the buffer's start, and return their targets.
+
+    Each source must have no gaps. Wait for their devices' current streams before reading.
+    """
+    views = {dtype: buffer.view(dtype) for dtype in {source.dtype for source in sources}}
+    targets, start = [], 0
+    for source in sources:
+        offset = start // source.element_size()
+        target = views[source.dtype].as_strided(source.shape, source.stride(), offset)
+        targets.append(target.copy_(source, True))
+        start += room_for(size_in_bytes(source))
+    return targets

@@ -1,0 +1,162 @@
+// Devices, contexts, versions and options.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdint>
+#include <cstdio>
+#include <cstring>
+#include <sstream>
+#include <utility>
+
+#include "state.h"
+
+namespace sim {
+
+constexpr int kDriverPackage = 7;
+
+struct Chip {
+  const char* name;
+  const char* soc_name;
+  bool starts_in_jit_mode;
+};
+
+// The build defines the list, from the files in chips/.
+static const Chip kChips[] = {CHIPS};
+
+static const Chip& chip() {
+  std::string name = setting("CHIP", "910B");
+  for (const Chip& known : kChips) {
+    if (name == known.name) return known;
+  }
+  return kChips[0];
+}
+
+// A process holds memory on each device that it has opened, until it ends.
+static void open_device(int device) {
+  static std::atomic<bool> is_open[kMostDevices];
+  if (!is_open[device].exchange(true)) count("opened_devices");
+}
+
+// ASCEND_RT_VISIBLE_DEVICES counts up to its first entry that is no device of the machine.
+static int device_count() {
+  int installed = atoi(setting("DEVICES", "2").c_str());
+  const char* listed = getenv("ASCEND_RT_VISIBLE_DEVICES");
+  if (!listed || !*listed) return installed;
+  std::istringstream list(listed);
+  int visible = 0;
+  unsigned index;
+  while (list >> index && index < unsigned(installed)) {
+    ++visible;
+    list.ignore();  // The comma.
+  }
+  return std::min(visible, installed);
+}
+
+extern "C" {
+
+// Each allocation and each peer takes a file descriptor here, which it does not on a device.
+int aclInit() {
+  rlimit files;
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  return kOk;
+}
+
+SUCCEEDS(aclFinalize)
+SUCCEEDS(aclAppLog)
+SUCCEEDS(aclSetCompileopt)
+SUCCEEDS(aclrtCtxSetSysParamOpt)
+SUCCEEDS(aclrtDeviceEnablePeerAccess)
+SUCCEEDS(aclrtGetLastError)
+SUCCEEDS(aclrtMemUceRepair)
+SUCCEEDS(aclrtPeekAtLastError)
+SUCCEEDS(aclrtResetDevice)
+SUCCEEDS(aclrtSetDeviceSatMode)
+SUCCEEDS(aclrtSetOpExecuteTimeOut)
+SUCCEEDS(aclrtSetOpWaitTimeout)
+SUCCEEDS(aclrtSetSysParamOpt)
+
+const char* aclGetRecentErrMsg() {
+  static thread_local std::string given;
+  given = std::exchange(recent_error, "");
+  return given.c_str();
+}
+
+const char* aclrtGetSocName() { return chip().soc_name; }
+
+size_t aclGetCompileoptSize(int) { return 16; }
+
+// torch_npu asks only whether operators are compiled just in time.
+int aclGetCompileopt(int, char* value, size_t room) {
+  snprintf(value, room, "%s", chip().starts_in_jit_mode ? "enable" : "disable");
+  return kOk;
+}
+
+int aclrtGetSysParamOpt(int, int64_t* value) {
+  *value = 0;
+  return kOk;
+}
+
+int aclGetDeviceCapability(uint32_t, int, int64_t* value) {
+  *value = 20;
+  return kOk;
+}
+
+int aclsysGetCANNVersion(int package, char* version) {
+  auto text =
+      package == kDriverPackage ? setting("DRIVER", "25.3.RC1") : setting("CANN", "8.3.RC1");
+  // CANN leaves the buffer as it was. These bytes stand for what it happened to hold.
+  bool is_readable = text != "UNREADABLE";
+  snprintf(version, 64, "%s", is_readable ? text.c_str() : "\xf0\xff\x7f");
+  return is_readable ? kOk : kBadFile;
+}
+
+int aclrtGetDeviceCount(uint32_t* devices) {
+  *devices = device_count();
+  return kOk;
+}
+
+int aclrtSetDevice(int device) {
+  if (device < 0 || device >= device_count()) return kBadDevice;
+  open_device(device);
+  current_device = device;
+  return kOk;
+}
+
+int aclrtGetDevice(int* device) {
+  if (current_device < 0) return kNoContext;
+  *device = current_device;
+  return kOk;
+}
+
+// A context is its device's index plus one, so that none is null.
+int aclrtGetCurrentContext(intptr_t* context) {
+  if (current_device < 0) return kNoContext;
+  *context = current_device + 1;
+  return kOk;
+}
+
+int aclrtSetCurrentContext(intptr_t context) {
+  current_device = context - 1;
+  return kOk;
+}
+
+int aclrtDeviceCanAccessPeer(int* can, int, int) {
+  *can = 1;
+  return kOk;
+}
+
+int aclrtDeviceGetBareTgid(int* pid) {
+  *pid = getpid();
+  return kOk;
+}
+
+int aclrtGetMemUceInfo(int, void*, size_t, size_t* faults) {
+  *faults = 0;
+  return kOk;
+}
+
+}  // extern "C"
+}  // namespace sim
