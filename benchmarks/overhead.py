@@ -48,11 +48,11 @@ def passing(original, *args, **kwargs):
     return original(*args, **kwargs)
 PATCH = Patch("extra.{0}", "is slow", lambda: [Wrap("torch.nn.functional:{0}", passing)])
 """
-EXTRA = "relu elu selu celu glu silu mish softmax softmin dropout"
+EXTRA = "relu elu selu celu glu silu mish softmax"
 
 
 def declare_more_patches(folder: Path) -> None:
-    """A package with ten, each in a module of its own, makes thirty in all."""
+    """A package with eight, each in a module of its own, makes thirty in all."""
     info, entries = folder / "extra-1.dist-info", ["[npu_compat.patches]"]
     info.mkdir(parents=True)
     for name in EXTRA.split():

@@ -6,6 +6,7 @@ import itertools
 import json
 import sys
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -13,10 +14,12 @@ import outcomes
 import overrides
 from outcomes import BY_SOURCE, PATCHES, ROOT, Verdicts
 
+from npu_compat import Patch
+
 EDITS = ROOT / "tools/edits.json"
 START, END = "<!-- Written by tools/generate.py, from here -->", "<!-- to here -->"
 MOST_TARGETS = 12
-#: Those whose edits make up the map in docs/architecture.md.
+#: Those whose edits make up the table in docs/edits.md.
 MAPPED_RELEASES = ("2.7.1", "2.10.0.post4", "2.13.0")
 
 
@@ -30,10 +33,15 @@ def quoted(names: Iterable[str]) -> str:
 
 
 def spans(releases: Sequence[str], among: Sequence[str]) -> str:
+    """Name some of the releases, with each unbroken run of them as "first to last"."""
     if len(releases) == len(among):
         return "all"
-    runs = (list(run) for is_in, run in itertools.groupby(among, releases.__contains__) if is_in)
-    return ", ".join(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
+    names = []
+    for is_included, group in itertools.groupby(among, key=lambda release: release in releases):
+        run = list(group)
+        if is_included:
+            names.append(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}")
+    return ", ".join(names)
 
 
 def releases_by_patch(faults: dict[str, Verdicts], verdict: bool | None) -> list[str]:
@@ -77,71 +85,92 @@ def releases_page(recorded: dict[str, list[outcomes.Row]], faults: dict[str, Ver
     for release, verdicts in faults.items():
         torch = recorded[release][0].torch if release in recorded else "not run"
         rows.append([release, torch, *(cells[verdicts[name]] for name in names)])
-    not_run = (f"- {it}: {why}. It is gated as {like}." for it, (like, why) in BY_SOURCE.items())
+    not_run = [
+        f"- {release}: {why}. It is gated as {twin}." for release, (twin, why) in BY_SOURCE.items()
+    ]
     return "\n\n".join([f"Every release needs {quoted(always)}.", table(*rows), "\n".join(not_run)])
 
 
+def patch_section(patch: Patch, faults: dict[str, Verdicts]) -> str:
+    """Its module's docstring, with the releases and the symptoms put in before the cause."""
+    docstring = sys.modules[outcomes.MODULES[patch.name]].__doc__.strip()
+    symptom, cause, rest = docstring.partition("**Cause.**")
+    parts = [f"## {patch.name}", symptom.strip()]
+    if patch.symptoms:
+        parts += ["In a log:", "\n".join(["```text", *map(str.strip, patch.symptoms), "```"])]
+    releases = spans([release for release in faults if faults[release][patch.name]], list(faults))
+    facts = f"**{'On by default' if patch.default else 'On request'}.** Releases: {releases}."
+    if patch.requires:
+        facts += f" It turns on {quoted(patch.requires)} too."
+    return "\n\n".join([*parts, textwrap.fill(facts, 100), cause + rest])
+
+
 def patches_page(faults: dict[str, Verdicts]) -> str:
-    parts = []
-    for name, patch in PATCHES.items():
-        releases = spans([it for it in faults if faults[it][name]], list(faults))
-        facts = f"{'On by default' if patch.default else 'On request'}. Releases: {releases}."
-        facts += f" It turns on {quoted(patch.requires)} too." * bool(patch.requires)
-        parts += [f"## {name}", textwrap.fill(facts, 100)]
-        parts += ["\n".join(["```text", *map(str.strip, patch.symptoms), "```"])] * bool(
-            patch.symptoms
-        )
-        parts.append(sys.modules[outcomes.MODULES[name]].__doc__.strip())
-    return "\n\n".join(parts)
+    return "\n\n".join(patch_section(patch, faults) for patch in PATCHES.values())
+
+
+def verdict_in_words(verdict: overrides.Verdict) -> str:
+    if verdict.kind == "mended":
+        return f"**Mended** by {quoted(verdict.detail.split(', '))}."
+    if verdict.kind == "equal":
+        return f"**Equal** to stock, as `{verdict.detail}` shows."
+    return f"**Deliberate.** {verdict.detail}"
 
 
 def overrides_page() -> str:
-    listed, verdicts, parts = overrides.read(), overrides.verdicts(), []
+    listed, verdicts = overrides.read(), overrides.verdicts()
     known = sorted(listed, key=outcomes.Version)
-    releases: dict[tuple[str, str], list[str]] = {}
-    differing: dict[tuple[str, str], list[str]] = {}
-    for (name, source, parameters), on in overrides.by_override(listed).items():
-        releases.setdefault((name, source), []).extend(on)
-        differing.setdefault((name, source), []).extend(on * (parameters == "other"))
+    # By a name and what replaced it: the releases that do, and those with other parameters.
+    replacing: dict[tuple[str, str], list[str]] = defaultdict(list)
+    differing: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for (name, source, parameters), releases in overrides.by_override(listed).items():
+        replacing[name, source] += releases
+        if parameters == "other":
+            differing[name, source] += releases
+
+    def table_of(verdict: overrides.Verdict) -> str:
+        rows = [["name", "releases", "parameters differ on"]]
+        for (name, source), releases in replacing.items():
+            if overrides.verdict_of(name, source, verdicts) is verdict:
+                others = differing[name, source]
+                rows.append([f"`{name}`", spans(releases, known), spans(others, known)])
+        return table(*rows)
+
+    parts = []
     for source in "torch_npu", "transfer_to_npu":
         parts.append(f"## Replaced by `{source}`")
-        for verdict in (it for it in verdicts if it.source == source):
-            keys = [it for it in releases if overrides.verdict_of(*it, verdicts) is verdict]
-            said = {
-                "mended": f"**Mended** by {quoted(verdict.detail.split(', '))}.",
-                "equal": f"**Equal** to stock, as `{verdict.detail}` shows.",
-                "deliberate": f"**Deliberate.** {verdict.detail}",
-            }
-            rows = [
-                [f"`{it[0]}`", spans(releases[it], known), spans(differing[it], known)]
-                for it in keys
-            ]
-            heading = "name", "releases", "parameters differ on"
-            parts += [textwrap.fill(said[verdict.kind], 100), table(heading, *rows)]
+        for verdict in verdicts:
+            if verdict.source == source:
+                parts += [textwrap.fill(verdict_in_words(verdict), 100), table_of(verdict)]
     return "\n\n".join(parts)
 
 
-def map_of_edits() -> str:
-    rows = []
+def edits_page() -> str:
+    rows = [["patch", "what it wraps, adds or replaces"]]
     for name, targets in json.loads(EDITS.read_text()).items():
-        more = f" and {len(targets) - MOST_TARGETS} more" * (len(targets) > MOST_TARGETS)
-        rows.append([name, quoted(it.replace(":", ".") for it in targets[:MOST_TARGETS]) + more])
-    return table(["patch", "what it wraps, adds or replaces"], *rows)
+        cell = quoted(target.replace(":", ".") for target in targets[:MOST_TARGETS])
+        if len(targets) > MOST_TARGETS:
+            cell += f" and {len(targets) - MOST_TARGETS} more"
+        rows.append([name, cell])
+    return table(*rows)
 
 
 def files() -> dict[Path, str]:
+    """What each generated file should hold."""
     recorded = outcomes.read()
     faults = outcomes.faults(recorded)
     texts = {ROOT / "src/npu_compat/_core/releases.py": gates(faults)}
-    for page, text in {
+    pages = {
         "releases": releases_page(recorded, faults),
         "patches": patches_page(faults),
         "overrides": overrides_page(),
-        "architecture": map_of_edits(),
-    }.items():
+        "edits": edits_page(),
+    }
+    for page, generated in pages.items():
         path = ROOT / f"docs/{page}.md"
         before, _, rest = path.read_text(encoding="utf-8").partition(START)
-        texts[path] = f"{before}{START}\n\n{text}\n\n{END}{rest.partition(END)[2]}"
+        _, _, after = rest.partition(END)
+        texts[path] = f"{before}{START}\n\n{generated}\n\n{END}{after}"
     return texts
 
 

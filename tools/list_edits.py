@@ -5,14 +5,18 @@ import json
 import os
 
 from npu_compat._core import catalogue
+from npu_compat.helpers import TRANSFER
 
 
 def targets() -> dict[str, list[str]]:
     found = {}
-    for patch in sorted(catalogue.built_in().values(), key=lambda it: it.waits_for):
+    # `transfer_to_npu` changes what the others would edit, so it is imported last.
+    for patch in sorted(
+        catalogue.built_in().values(), key=lambda patch: patch.waits_for == TRANSFER
+    ):
         importlib.import_module(patch.waits_for)
-        edits = (it.target for it in patch.edits() if not it.target.startswith("npu_compat."))
-        found[patch.name] = list(dict.fromkeys(edits))
+        edited = dict.fromkeys(edit.target for edit in patch.edits())
+        found[patch.name] = [target for target in edited if not target.startswith("npu_compat.")]
     return found
 
 

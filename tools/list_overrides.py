@@ -26,8 +26,10 @@ def load(module: str) -> None:
 
 
 def modules_that_they_import() -> list[str]:
+    """Run this in a fork. It leaves out modules that are other names for one."""
     load(TRANSFER)
-    return [name for name, it in list(sys.modules.items()) if name == getattr(it, "__name__", "")]
+    modules = list(sys.modules.items())
+    return [name for name, module in modules if name == getattr(module, "__name__", "")]
 
 
 def is_code(value: object) -> bool:
@@ -35,28 +37,44 @@ def is_code(value: object) -> bool:
     return callable(value) or isinstance(value, kinds)
 
 
+def watched_modules() -> list[str]:
+    """The outermost first, so that a class is listed under its shortest name."""
+    names = [name for name in sys.modules if name.split(".")[0] in WATCHED]
+    names = [name for name in names if not name.startswith("torch.npu")]
+    return sorted(names, key=lambda name: (name.count("."), name))
+
+
+def members_of(kind: type) -> dict[str, object]:
+    names = dir(kind) if kind.__name__ in INHERITING else vars(kind)
+    members = {name: inspect.getattr_static(kind, name, None) for name in names}
+    return {name: value for name, value in members.items() if is_code(value)}
+
+
 def snapshot() -> dict[str, object]:
-    found, classes = {"os.environ.get": getattr(os.environ.get, "__func__", os.environ.get)}, set()
-    modules = [it for it in sys.modules if it.split(".")[0] in WATCHED and it[:9] != "torch.npu"]
-    for name in sorted(modules, key=lambda it: (it.count("."), it)):
-        for key, value in list(getattr(sys.modules[name], "__dict__", {}).items()):
-            if is_code(value) and not key.startswith("__"):
-                found[f"{name}.{key}"] = value
-            is_home = isinstance(value, type) and name in ("torch", value.__module__)
-            if is_home and id(value) not in classes and key == value.__name__:
-                classes.add(id(value))
-                for member in dir(value) if key in INHERITING else vars(value):
-                    if is_code(it := inspect.getattr_static(value, member, None)):
-                        found[f"{name}.{key}.{member}"] = it
+    """Every function, class and method of the watched modules, by its dotted name."""
+    found = {"os.environ.get": getattr(os.environ.get, "__func__", os.environ.get)}
+    classes_seen = set()
+    for module in watched_modules():
+        for name, value in list(getattr(sys.modules[module], "__dict__", {}).items()):
+            if is_code(value) and not name.startswith("__"):
+                found[f"{module}.{name}"] = value
+            is_home = isinstance(value, type) and module in ("torch", value.__module__)
+            if is_home and name == value.__name__ and id(value) not in classes_seen:
+                classes_seen.add(id(value))
+                for member, code in members_of(value).items():
+                    found[f"{module}.{name}.{member}"] = code
     return found
 
 
 def compare(stock: object, theirs: object) -> str:
     try:
-        old, new = (list(inspect.signature(it).parameters) for it in (stock, theirs))
+        old = list(inspect.signature(stock).parameters)
+        new = list(inspect.signature(theirs).parameters)
     except (TypeError, ValueError):
         return "unknown"
-    return "same" if old == new else "more" if old == new[: len(old)] else "other"
+    if new == old:
+        return "same"
+    return "more" if new[: len(old)] == old else "other"
 
 
 def main() -> None:
@@ -67,8 +85,9 @@ def main() -> None:
         for name in pool.apply(modules_that_they_import):
             if name.startswith("torch."):
                 importlib.import_module(name)
-    report, before = [], snapshot()
-    stock = dict(before)
+    report = []
+    stock = snapshot()
+    before = stock
     for source in "torch_npu", TRANSFER:
         load(source)
         after = snapshot()

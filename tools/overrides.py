@@ -27,7 +27,8 @@ class Verdict(NamedTuple):
 def read() -> Listing:
     listed: Listing = defaultdict(list)
     with DATA.open(newline="", encoding="utf-8") as file:
-        for *override, releases in list(csv.reader(file))[1:]:
+        _heading, *rows = csv.reader(file)
+        for *override, releases in rows:
             for release in releases.split():
                 listed[release].append(override)
     return dict(listed)
@@ -45,12 +46,14 @@ def write(listed: Listing) -> None:
     with DATA.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["name", "replaced by", "parameters", "releases"])
-        writer.writerows([*it, " ".join(on)] for it, on in by_override(listed).items())
+        for override, releases in by_override(listed).items():
+            writer.writerow([*override, " ".join(releases)])
 
 
 def verdicts() -> list[Verdict]:
     found = []
-    for block in VERDICTS.read_text(encoding="utf-8").strip().split("\n\n")[1:]:
+    _introduction, *blocks = VERDICTS.read_text(encoding="utf-8").strip().split("\n\n")
+    for block in blocks:
         heading, *patterns = block.splitlines()
         source, kind, detail = heading.split(" | ")
         found.append(Verdict(source, " ".join(patterns).split(), kind, detail))
@@ -58,7 +61,8 @@ def verdicts() -> list[Verdict]:
 
 
 def verdict_of(name: str, source: str, among: list[Verdict]) -> Verdict | None:
-    for verdict in (it for it in among if it.source == source):
-        if any(fnmatch.fnmatchcase(name, pattern) for pattern in verdict.patterns):
+    for verdict in among:
+        matches = any(fnmatch.fnmatchcase(name, pattern) for pattern in verdict.patterns)
+        if matches and verdict.source == source:
             return verdict
     return None

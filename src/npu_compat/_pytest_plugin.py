@@ -51,6 +51,8 @@ def _npu_compat_marker(request: Any) -> Iterator[None]:
     if marker is None:  # The cases of one function share their list of fixtures.
         yield
         return
-    names = [name for it in marker.args for name in ([it] if isinstance(it, str) else it)]
+    names: list[str] = []
+    for argument in marker.args:
+        names += [argument] if isinstance(argument, str) else argument
     with applied(names or None, **marker.kwargs):
         yield

@@ -80,3 +80,9 @@ def test_what_it_cannot_do_is_said_in_one_line(machine, release, arguments, caus
     done = machine.cli(*arguments, PATH="", XDG_CACHE_HOME=str(machine.folder))
     assert done.returncode == 2
     assert cause in done.stderr.splitlines()[-1] and "Traceback" not in done.stderr
+
+
+def test_only_an_installed_patch_imports_wrapt(machine):
+    machine.install("2.7.1")
+    code = "import sys, npu_compat; npu_compat.status(); print('wrapt' in sys.modules)"
+    assert machine.python("-c", code).stdout == "False\n"

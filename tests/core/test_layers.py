@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import importlib.util
+import re
 from pathlib import Path
 
 import pytest
@@ -37,15 +38,78 @@ def test_there_is_no_import_cycle():
     assert len(list(graphlib.TopologicalSorter(IMPORTS).static_order())) == len(FILES)
 
 
-@pytest.mark.parametrize(
-    ("layer", "forbidden"),
-    [
-        ("_core", ["helpers", "patches", "cli", "simulator", "_verify", "checkpoint"]),
-        ("patches", ["_core", "cli", "_verify", "checkpoint"]),
-        ("checkpoint", ["patches", "cli", "simulator"]),
-    ],
-)
-def test_imports_go_one_way(layer, forbidden):
-    inside = [name for name in FILES if name.startswith(f"npu_compat.{layer}")]
-    reached = {f"{it}.".split(".")[1] for name in inside for it in IMPORTS[name]}
-    assert inside and not reached & set(forbidden)
+def part_of(module):
+    """The part of "npu_compat.patches.share" is "patches". The package's own names are "public"."""
+    _, _, inside = module.partition(".")
+    return inside.partition(".")[0] or ("public" if module == "npu_compat" else module)
+
+
+#: What each part may import, besides itself.
+ALLOWED = {
+    "_npu_compat_hook": [],
+    "_version": [],
+    "plugin": [],
+    "_core": ["plugin", "_npu_compat_hook"],
+    "public": ["plugin", "_core", "_version"],
+    "helpers": ["plugin", "_core"],
+    "patches": ["public", "helpers"],
+    "simulator": ["public", "helpers", "_npu_compat_hook"],
+    "checkpoint": ["public", "helpers", "_core"],
+    "_diagnose": ["public", "_core"],
+    "_verify": ["public", "plugin", "helpers", "_core", "_version", "simulator"],
+    "_pytest_plugin": ["_core", "simulator"],
+    "cli": ["_core", "_version", "_diagnose", "_verify", "checkpoint", "simulator"],
+    "__main__": ["cli"],
+}
+
+
+def modules_of(part):
+    return [module for module in FILES if part_of(module) == part]
+
+
+@pytest.mark.parametrize("part", sorted({part_of(module) for module in FILES}))
+def test_a_part_imports_only_what_it_may(part):
+    reached = {part_of(name) for module in modules_of(part) for name in IMPORTS[module]}
+    assert reached <= {part, *ALLOWED[part]}
+
+
+def is_private(name):
+    return any(word.startswith("_") and not word.endswith("__") for word in name.split("."))
+
+
+@pytest.mark.parametrize("part", ["patches", "simulator"])
+def test_it_uses_no_private_name_of_another_part(part):
+    private = set()
+    for module in modules_of(part):
+        private.update(
+            name for name in IMPORTS[module] if part_of(name) != part and is_private(name)
+        )
+        private.update(private_names_of_helpers(FILES[module]))
+    assert private <= {"_npu_compat_hook"} & set(ALLOWED[part])
+
+
+HELPERS = {module.rpartition(".")[2] for module in modules_of("helpers")}
+
+
+def private_names_of_helpers(path):
+    """Such as `storages._raw_elements`, whether it is imported or read as an attribute."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.ImportFrom) and "helpers" in (node.module or ""):
+            yield from (alias.name for alias in node.names if is_private(alias.name))
+        is_of_a_helper = getattr(getattr(node, "value", None), "id", None) in HELPERS
+        if isinstance(node, ast.Attribute) and is_of_a_helper and is_private(node.attr):
+            yield node.attr
+
+
+def test_the_guide_names_all_that_our_own_patches_take_from_outside():
+    guide = (SOURCE.parent / "docs/writing-a-patch.md").read_text(encoding="utf-8")
+    taken = set()
+    for module in modules_of("patches"):
+        for node in ast.walk(ast.parse(FILES[module].read_bytes())):
+            if isinstance(node, ast.ImportFrom) and node.module in (
+                "npu_compat",
+                "npu_compat.helpers",
+            ):
+                taken.update(alias.name for alias in node.names)
+    assert "stock" in taken
+    assert {name for name in taken if not re.search(rf"`{name}\b", guide)} == set()

@@ -1,4 +1,4 @@
-"""Many kinds of tensor, for tests/device/test_harm.py. Those on the NPU are on its second device."""
+"""Many kinds of tensor, for test_harm.py. Those on the NPU are on its second device."""
 
 import io
 

@@ -13,8 +13,13 @@ import torch.distributed as dist
 import torch_npu
 from kinds import DEVICE
 from support import pin_saves, reloaded, round_trip, saved, saved_legacy
+from torch.multiprocessing import reductions
 
 from npu_compat.helpers import samples
+
+
+def discard(result):
+    """For a route whose result cannot be compared."""
 
 
 def pickled(obj):
@@ -72,12 +77,18 @@ OF_TENSORS = {
     "send": round_trip,
     "queue": queued,
     "queue by value": by_value,
-    "reduce_tensor": lambda tensor: torch.multiprocessing.reductions.reduce_tensor(tensor) and None,
-    "share_memory_": lambda tensor: (tensor.share_memory_().is_shared() and None) or None,
+    "reduce_tensor": lambda tensor: discard(reductions.reduce_tensor(tensor)),
+    "share_memory_": lambda tensor: discard(tensor.share_memory_().is_shared()),
     "share_memory": in_a_module,
+}
+#: Unpatched, loading may open device 0, which would hide a save that does.
+SAVING_ONLY = {
+    "saving": lambda tensor: discard(saved(tensor)),
+    "pickling": lambda tensor: discard(pickle.dumps(tensor)),
 }
 if torch.__version__ >= "2.7":
     OF_TENSORS["pinned"] = pinned
+    SAVING_ONLY["pinned saving"] = lambda tensor: pin_saves() or discard(saved([tensor, tensor]))
 
 
 def copied(storage, device="cpu"):
@@ -111,9 +122,7 @@ OF_STORAGES = {
     "deepcopy": copy.deepcopy,
     "save": lambda storage: reloaded(storage).untyped(),
     "file": through_a_file,
-    "reduce_storage": lambda storage: (
-        torch.multiprocessing.reductions.reduce_storage(storage) and None
-    ),
+    "reduce_storage": lambda storage: discard(reductions.reduce_storage(storage)),
 }
 
 
@@ -185,7 +194,7 @@ def variable_logged_on_request():
 
 
 def legacy_file_of_the_cpu():
-    file = saved_legacy({"weight": torch.ones(2)})
+    file = saved_legacy({"weight": torch.ones(2), "conjugated": torch.tensor(1j).conj()})
     return str(torch.load(file, DEVICE, weights_only=False)["weight"])
 
 

@@ -1,5 +1,6 @@
 """Each test starts a new interpreter, and so pays for importing torch."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -125,6 +126,9 @@ def are_identical(now, before):
 
 @pytest.mark.parametrize("order", [list, reversed])
 def test_reverting_puts_back_the_very_same_objects(order):
+    # A patch imports its own wrappers, and wrapt, as it is first installed.
+    for name in "serialization._zip", "serialization._legacy", "convert._module_to":
+        importlib.import_module(f"npu_compat.patches.{name}")
     before = functions()
     modules = set(sys.modules)
     npu_compat.apply("all", force=True)
@@ -140,3 +144,28 @@ def test_the_examples_round_trip_runs():
     done = subprocess.run([sys.executable, example], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("[0.0, 1.0, 2.0, 3.0] on npu:0") == 2
+
+
+def test_a_job_that_is_not_simulated_does_not_load_the_simulator():
+    """The loader has read its path by now, so the stand-in for CANN is still found."""
+    code = """
+import os, sys
+del os.environ["LD_LIBRARY_PATH"]
+import torch, torch_npu, npu_compat
+assert npu_compat.status()["restart"].state != "failed"
+assert not [name for name in sys.modules if name.startswith("npu_compat.simulator")]
+"""
+    assert python(code, check=False).returncode == 0
+
+
+def test_the_import_survives_proxied_finders_and_wrapts():
+    code = """
+import sys, wrapt
+seen = []
+wrapt.register_post_import_hook(seen.append, "torch_npu")
+sys.meta_path.sort(key=lambda finder: getattr(finder, "__module__", "") != "_npu_compat_hook")
+sys.meta_path[:] = map(wrapt.ObjectProxy, sys.meta_path)
+import torch_npu
+assert seen == [torch_npu]
+"""
+    assert_active(python(code + REPORT), DEFAULT)

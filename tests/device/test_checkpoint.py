@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 import torch
-from support import SAVES_COPIES, fractal, matrix, our_warnings, pin_saves, raw
+from support import SAVES_COPIES, fractal, int4_weights, matrix, our_warnings, pin_saves, raw
 
 import npu_compat
 from npu_compat import checkpoint
@@ -70,3 +70,16 @@ def test_untiling_any_shape_and_dtype(dtype, shape, tmp_path):
     weight, view = checkpoint.load(tmp_path / "in.pt")
     assert weight.equal(rows) and view.equal(rows.transpose(-1, -2))
     assert weight.data_ptr() == view.data_ptr()
+
+
+@pytest.mark.parametrize("way", ["zip", "legacy", "pickle"])
+@pytest.mark.parametrize("shape", [(32, 256), (32, 192), (20, 40), (32, 64)])
+def test_unpatched_int4_weights_are_right_or_suspect(way, shape, tmp_path):
+    if way != "zip" and torch.__version__ < "2.7":
+        way = "zip"  # Those releases record no format in the others.
+    tiled, rows = int4_weights(*shape)
+    write(way, tiled, path := tmp_path / "in.pt")
+    verdict = checkpoint.inspect(path)[str(path)]["verdict"]
+    assert verdict == "suspect" or checkpoint.load(path).equal(rows)
+    if RECORDS_FORMATS and way != "zip":
+        assert checkpoint.load(path, untile=8).equal(rows)

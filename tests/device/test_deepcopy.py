@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 import torch
-from support import NZ, assert_same, counting, format_of, fractal, matrix, packed, raw
+from support import NZ, assert_same, counting, format_of, fractal, int4_weights, matrix, packed, raw
 
 pytestmark = pytest.mark.patch("deepcopy")
 
@@ -82,3 +82,8 @@ def test_a_private_format_too_large_for_torch_npus_raw_copy():
     in_rows = torch.empty(tensor.shape, dtype=torch.uint8, device="npu")
     with mock.patch.object(torch.Tensor, "clone", lambda _: in_rows):  # It would take minutes.
         assert copy.deepcopy(tensor).data_ptr() == in_rows.data_ptr()
+
+
+def test_int4_weights_keep_their_values():
+    tiled, rows = int4_weights()
+    assert raw(copy.deepcopy(tiled)) == raw(rows)

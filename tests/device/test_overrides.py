@@ -1,4 +1,4 @@
-"""What docs/overrides.md and the map in docs/architecture.md say is true of this release."""
+"""What docs/overrides.md and docs/edits.md say is true of this release."""
 
 import json
 import os

@@ -18,6 +18,7 @@ from support import (
     describe,
     format_of,
     fractal,
+    int4_weights,
     matrix,
     needs_torch,
     packed,
@@ -73,6 +74,12 @@ def test_values_are_right_here_and_in_an_unpatched_process(kind):
         assert without_device(seen) == without_device(describe(tensor))
 
 
+def test_int4_weights():
+    tiled, rows = int4_weights()
+    pin_saves()
+    assert raw(reloaded([packed(), tiled], map_location="cpu")[1]) == raw(rows)
+
+
 def test_the_second_device_is_kept():
     pin_saves()
     assert str(reloaded(matrix().to("npu:1")).device) == "npu:1"
@@ -114,6 +121,21 @@ def test_one_storage_under_two_dtypes_is_refused_as_in_stock_torch():
     for pair in [storage, typed], [typed, storage]:
         with pytest.raises(RuntimeError, match="different types"):
             saved(pair)
+
+
+@pytest.mark.parametrize("size", [100, 6 << 20], ids=["one batch", "several"])
+def test_the_real_writer_is_handed_pinned_storages_with_the_right_bytes(size):
+    tensors, seen = [packed(size + index).add_(index) for index in range(7)], []
+
+    def note(writer, name, data, size):
+        if name.startswith("data/"):
+            values = torch.empty(0, dtype=torch.uint8).set_(data)
+            seen.append((data.is_pinned("npu"), values.is_pinned(), raw(values)))
+
+    pin_saves()
+    with mock.patch("torch._C.PyTorchFileWriter.write_record", note):
+        saved(tensors)
+    assert seen == [(True, True, raw(tensor)) for tensor in tensors]
 
 
 def test_write_record_is_handed_pinned_storages():

@@ -13,6 +13,7 @@ from support import (
     assert_same,
     format_of,
     fractal,
+    int4_weights,
     matrix,
     needs_torch,
     packed,
@@ -24,6 +25,7 @@ from support import (
 )
 
 import npu_compat
+from npu_compat import checkpoint
 
 pytestmark = pytest.mark.patch("save")
 
@@ -172,3 +174,39 @@ def test_save_async_sees_the_callers_writes(tmp_path):
     for thread in set(threading.enumerate()) - {threading.current_thread()}:
         thread.join()
     assert torch.load(tmp_path / "async.pt", weights_only=False)[0].tolist() == [3] * 8
+
+
+@pytest.mark.parametrize("way", ["zip", "legacy", "pickle"])
+@pytest.mark.parametrize("shape", [(32, 256), (32, 192), (20, 40)])
+def test_int4_weights_are_saved_with_their_values_and_are_not_suspect(way, shape, tmp_path):
+    tiled, rows = int4_weights(*shape)
+    assert raw(tiled) != raw(rows), "the device cannot cast these tiles"
+    path = tmp_path / "weights.pt"
+    if way == "pickle":
+        path.write_bytes(pickle.dumps(tiled))
+    else:
+        torch.save(tiled, path, _use_new_zipfile_serialization=way == "zip")
+    assert checkpoint.inspect(path)[str(path)]["verdict"] != "suspect"
+    assert raw(checkpoint.load(path)) == raw(rows)
+
+
+@pytest.mark.parametrize("shape", [(32, 256), (20, 40)])
+def test_int4_weights_are_offloaded_as_rows_and_restored_as_they_were(shape):
+    (tiled, rows), (other, _) = int4_weights(*shape), int4_weights(*shape)
+    storage = other.untyped_storage()
+    host = torch.UntypedStorage(storage.nbytes()).copy_(tiled.untyped_storage())
+    assert bytes(host.tolist()).startswith(raw(rows))
+    storage.copy_(torch.zeros(storage.nbytes(), dtype=torch.uint8).untyped_storage())
+    storage.copy_(host)
+    assert raw(other) == raw(tiled)
+
+
+@needs_torch("2.6")
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_storage_that_torch_npu_did_not_allocate(route):
+    tensor = matrix().npu()
+    shared = torch.utils.dlpack.from_dlpack(torch.utils.dlpack.to_dlpack(tensor))
+    make = torch._C._construct_storage_from_data_pointer
+    for storage in shared.untyped_storage(), make(tensor.data_ptr(), tensor.device, tensor.nbytes):
+        assert bytes(ROUTES[route](storage).tolist()) == raw(tensor)
+        assert storage.data_ptr() == tensor.data_ptr()

@@ -42,3 +42,51 @@ def test_ranks_agree_on_an_overflow_in_offloaded_gradients(overflows):
         return weight.item(), scaler.get_scale()
 
     assert on_ranks(2, step) == [(1, 2**15) if overflows else (0, 2**16)] * 2
+
+
+def fit(optimizer_of, scaler, device, clips):
+    """Four steps, of which the second overflows."""
+    weight = torch.nn.Parameter(torch.ones(3, device=device))
+    optimizer = optimizer_of([weight])
+    for factor in 1, torch.inf, 2, 3:
+        scaler.scale((weight * factor).square().sum()).backward()
+        if clips:
+            scaler.unscale_(optimizer)
+            torch.nn.utils.clip_grad_norm_([weight], 1)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+    assert optimizer._step_supports_amp_scaling
+    return weight.cpu(), scaler.get_scale()
+
+
+@pytest.mark.parametrize("clips", [False, True])
+@pytest.mark.parametrize("name", ["AdamW", "Adam", "SGD"])
+def test_a_fused_optimizer_steps_as_on_the_cpu(name, clips):
+    def optimizer_of(parameters):
+        return getattr(torch.optim, name)(parameters, lr=0.01, fused=True)
+
+    expected = fit(optimizer_of, torch.amp.GradScaler("cpu"), "cpu", clips)
+    torch.testing.assert_close(
+        fit(optimizer_of, torch.npu.amp.GradScaler(), "npu", clips), expected
+    )
+
+
+class TakesTheScaler(torch.optim.SGD):
+    _step_supports_amp_scaling = True
+
+    def step(self, closure=None, grad_scaler=None):
+        return grad_scaler
+
+
+class TakesAnything(TakesTheScaler):
+    def step(self, **options):
+        return options["grad_scaler"]
+
+
+@pytest.mark.guards_against_harm
+@pytest.mark.parametrize("kind", [TakesTheScaler, TakesAnything])
+def test_an_optimizer_that_takes_the_scaler_still_gets_it(kind):
+    weight, scaler = torch.nn.Parameter(torch.ones(1).npu()), torch.npu.amp.GradScaler()
+    scaler.scale(weight.sum()).backward()
+    assert scaler.step(kind([weight], lr=1)) is scaler

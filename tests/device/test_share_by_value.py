@@ -12,6 +12,7 @@ from support import (
     describe,
     dumps,
     fractal,
+    int4_weights,
     matrix,
     needs_ipc,
     our_warnings,
@@ -21,6 +22,8 @@ from support import (
     round_trip,
 )
 from torch.utils._pytree import tree_leaves
+
+from npu_compat import simulator
 
 pytestmark = pytest.mark.patch("share")
 
@@ -33,6 +36,8 @@ def on_machine(**variables):
 OBSTACLES = {
     "driver is 24.1.0": lambda: on_machine(HOSTCANN_DRIVER="24.1.0"),
     "driver is 25.2.0": lambda: on_machine(HOSTCANN_DRIVER="25.2.0"),
+    "the driver refused": on_machine,
+    "refused to export": lambda: on_machine(PYTORCH_NPU_ALLOC_CONF="expandable_segments:True"),
     "private format": lambda: fractal(matrix()),
 }
 if not HAS_IPC:
@@ -157,3 +162,28 @@ def test_a_tensor_that_changes_as_the_message_is_pickled_is_not_fetched_early():
     os.environ["NPU_COMPAT_SHARE"] = "copy"
     last = packed(4)
     assert round_trip([packed(), packed(), Changes(), last])[-1].tolist() == [7] * 4
+
+
+@pytest.mark.parametrize("count", [1, 3], ids=["alone", "in a batch"])
+def test_int4_weights_arrive_with_their_values(count):
+    os.environ["NPU_COMPAT_SHARE"] = "copy"
+    tiled, rows = zip(*[int4_weights() for _ in range(count)])
+    assert [raw(tensor) for tensor in round_trip(tiled)] == [raw(tensor) for tensor in rows]
+
+
+@needs_ipc
+def test_a_refused_export_holds_no_memory():
+    round_trip(on_machine())
+    torch.npu.ipc_collect()
+    assert torch.npu.memory_allocated() == 0
+
+
+@pytest.mark.parametrize("mode", ["auto", "copy"])
+def test_a_queue_opens_no_device_but_the_tensors(mode):
+    os.environ["NPU_COMPAT_SHARE"] = mode
+    torch.npu.set_device(1)
+    queue, tensors = torch.multiprocessing.get_context("fork").Queue(), [packed(), packed()]
+    for _ in range(2):
+        queue.put(tensors)
+        assert [raw(tensor) for tensor in queue.get(timeout=20)] == [raw(packed())] * 2
+    assert simulator.counter("opened_devices") == 1

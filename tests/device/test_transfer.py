@@ -1,6 +1,8 @@
+import functools
 import importlib
 import io
 import pickle
+import sys
 
 import pytest
 import torch
@@ -97,3 +99,24 @@ def test_wrappers_pass_for_the_originals():
     with our_warnings() as messages:
         assert torch.jit.script(pickle.encode_long) is pickle.encode_long
     assert "left as Python" in messages[0]
+
+
+def test_no_function_loses_its_cache_methods():
+    importlib.import_module("torch._inductor.compile_fx")
+    modules = [module for name, module in sys.modules.items() if name.split(".")[0] == "torch"]
+    kind = type(functools.cache(len))
+    cached = [
+        (module, name)
+        for module in modules
+        for name, value in list(vars(module).items())
+        if type(value) is kind
+    ]
+    assert (torch._inductor.utils, "get_gpu_type") in cached
+    cuda()
+    lost = [
+        (module, name)
+        for module, name in cached
+        if not hasattr(getattr(module, name), "cache_clear")
+    ]
+    assert not lost, lost
+    torch._inductor.utils.get_gpu_type.cache_clear()

@@ -15,8 +15,7 @@ from support import fractal, matrix, needs_torch, packed, pin_saves, python, rel
 
 import npu_compat
 from npu_compat import Wrap
-from npu_compat._core import catalogue
-from npu_compat.helpers import TRANSFER
+from npu_compat._core import catalogue, targets
 
 
 def look_up(target):
@@ -42,16 +41,23 @@ def appearance(function):
 @pytest.mark.parametrize("name", catalogue.built_in())
 def test_a_wrapper_shows_and_takes_what_its_original_did(name):
     patch = catalogue.built_in()[name]
-    if patch.waits_for == TRANSFER:
-        importlib.import_module(TRANSFER)
+    importlib.import_module(patch.waits_for)
     edits = [it for it in patch.edits() if it.target.split(":")[0] in sys.modules]
     replaced = {it.target for it in edits if not isinstance(it, Wrap)}
     wraps = [it for it in edits if it.target not in replaced]
+    wraps = [it for it in wraps if hasattr(look_up(it.target), "__name__")]  # One is an object.
     originals = [look_up(it.target) for it in wraps]
     before = list(map(appearance, originals))
+    are_own = [targets.find(edit.target).is_own for edit in wraps]
     assert npu_compat.apply(name, force=True)[name].state == "active"
-    for edit, original, seen in zip(wraps, originals, before):
+    for edit, original, seen, is_own in zip(wraps, originals, before, are_own):
         wrapper = look_up(edit.target)
+        if (
+            not is_own
+        ):  # To pickle, it must be named after where it is, and not after the base class.
+            module, seen[1] = edit.target.split(":")
+            if len(seen) > 3:  # A builtin's module is not compared.
+                seen[3] = module
         assert wrapper is not original or edit.keep_identity, edit.target
         if not edit.new_signature:
             assert appearance(wrapper) == seen, edit.target
@@ -98,3 +104,43 @@ copy.deepcopy(torch.ones(2).npu())
     log = python(code).stderr
     assert "INFO:npu_compat:patches used: deepcopy 1\n" in log
     assert "get env" not in log
+
+
+def pickles(function):
+    try:
+        return pickle.loads(pickle.dumps(function)) is function
+    except Exception:
+        return False
+
+
+def test_every_function_that_pickled_still_does():
+    modules = [module for name, module in sys.modules.items() if name.startswith("torch")]
+    owners = [*modules, torch.Tensor, torch.UntypedStorage, torch.TypedStorage, torch.nn.Module]
+    wrapped = {
+        edit.target.rpartition(":")[2].rpartition(".")[2]
+        for patch in catalogue.built_in().values()
+        if patch.waits_for in sys.modules
+        for edit in patch.edits()
+        if isinstance(edit, Wrap)
+    }
+    names = [(owner, name) for owner in owners for name in wrapped & set(dir(owner))]
+    before = [(owner, name) for owner, name in names if pickles(getattr(owner, name))]
+    npu_compat.apply("all")
+    assert (torch.UntypedStorage, "copy_") in before
+    lost = [(owner, name) for owner, name in before if not pickles(getattr(owner, name))]
+    assert not lost, [(owner.__name__, name) for owner, name in lost]
+
+
+def doubled(tensor):
+    return tensor * 2
+
+
+@pytest.mark.parametrize("keep_identity", [False, True])
+def test_a_wrapped_function_compiles_and_has_its_source(keep_identity):
+    edit = Wrap(f"{__name__}:doubled", lambda original, x: original(x) + 1, False, keep_identity)
+    catalogue.everything()["test.it"] = npu_compat.Patch("test.it", "is odd", lambda: [edit])
+    npu_compat.apply("test.it")
+    assert "return tensor * 2" in inspect.getsource(doubled)
+    for function in doubled, lambda tensor: doubled(tensor):
+        compiled = torch.compile(function, backend="eager", fullgraph=True)
+        assert compiled(torch.ones(1)).item() == 3

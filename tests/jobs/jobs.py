@@ -126,10 +126,10 @@ def loss_scaling(device):
     return seen
 
 
-def trainer_losses(device, folder, resume=None, dropout=0.0):
+def trainer_losses(device, folder, resume=None, dropout=0.0, **more):
     data = [{"input_ids": row, "labels": row} for step in range(4) for row in tokens(step)]
     options = {"max_steps": 4, "save_steps": 2, "logging_steps": 1, "report_to": []}
-    options.update(per_device_train_batch_size=4, use_cpu=device == "cpu", disable_tqdm=True)
+    options.update(more, per_device_train_batch_size=4, use_cpu=device == "cpu", disable_tqdm=True)
     trainer = Trainer(gpt2(dropout), TrainingArguments(folder, **options), train_dataset=data)
     trainer.train(resume)
     assert trainer.model.device.type == device

@@ -1,12 +1,13 @@
 """Each job runs three ways: with the default patches, with none, and on the CPU."""
 
+import functools
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from jobs import JOBS
+from jobs import JOBS, trainer_losses
 from support import Peer
 from torch.utils._pytree import tree_leaves
 
@@ -27,6 +28,14 @@ def test_a_job_gives_the_cpus_results_patched_and_unpatched(name, tmp_path):
     tolerance = 2e-3 if name == "loss_scaling" else 1e-4  # It computes in float16.
     assert patched == pytest.approx(on_cpu, rel=tolerance, abs=1e-5)
     assert patched == Peer()(run, name, "npu", "", tmp_path / "unpatched")
+
+
+@pytest.mark.patch("scaler")
+def test_trainer_in_float16_with_its_default_optimizer(tmp_path):
+    options = {"optim": "adamw_torch_fused", "learning_rate": 1e-2}
+    on_cpu = Peer()(functools.partial(trainer_losses, "cpu", tmp_path / "cpu", **options))
+    on_npu = trainer_losses("npu", tmp_path / "npu", fp16=True, **options)
+    assert on_npu == pytest.approx(on_cpu, rel=2e-3)
 
 
 @pytest.mark.parametrize("chip", ["910A", "310P"])

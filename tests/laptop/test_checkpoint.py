@@ -11,6 +11,8 @@ import os
 import pickle
 import resource
 import signal
+import subprocess
+import sys
 import warnings
 import zipfile
 from pathlib import Path
@@ -226,3 +228,199 @@ def test_a_large_file_shows_progress(capsys):
     assert main(["checkpoint", "convert", "in.pt", "out.pt"]) == 0
     lines = capsys.readouterr().err.splitlines()
     assert (len(lines), lines[-1]) == (10, "100%: 160 of 160 MiB")
+
+
+def tiled(values, width):
+    """As op-plugin lays out a matrix: [tile column, tile row, row in the tile, column in it]."""
+    rows, columns = values.shape
+    padded = torch.nn.functional.pad(values, (0, -columns % width, 0, -rows % 16))
+    return torch.cat(padded.split(width, 1)).flatten()
+
+
+class InFormat:
+    """Pickles as an NPU tensor does whose storage holds these elements."""
+
+    def __init__(self, stored, shape, name="FRACTAL_NZ"):
+        sizes = "/".join(map(str, shape))
+        keys = f"npu_format_/{name}", f"base_sizes_/{sizes}/", f"storage_sizes_/{sizes}/"
+        place = 0, shape, (shape[1], 1)
+        self.args = stored._typed_storage(), *place, False, {}, dict.fromkeys(keys, True)
+
+    def __reduce__(self):
+        return torch._utils._rebuild_tensor_v2, self.args
+
+
+def save_tiled(columns, width, dtype=torch.int32, name="FRACTAL_NZ"):
+    """Beside a float16 matrix, whose tiles are 16 wide whatever the user says."""
+    values = torch.arange(32 * columns).view(32, columns).to(dtype)
+    state = [InFormat(tiled(values, width), values.shape, name)]
+    state.append(InFormat(tiled(rows("whole").half(), 16), (16, 32)))
+    torch.save(state, "in.pt", _use_new_zipfile_serialization=False)
+    return [values.tolist(), rows("whole").tolist()]
+
+
+def converted(path="out.pt"):
+    return [tensor.tolist() for tensor in torch.load(path)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "width", "dtype", "name"),
+    [
+        (24, 8, torch.int32, "FRACTAL_NZ"),
+        (40, 16, torch.int32, "FRACTAL_NZ"),
+        (36, 8, torch.float32, "FRACTAL_NZ"),
+        (40, 32, torch.float16, "FRACTAL_NZ"),
+        (32, 2, torch.int32, "FRACTAL_NZ_C0_2"),
+        (64, 32, torch.float32, "FRACTAL_NZ_C0_32"),
+    ],
+)
+def test_a_width_that_the_size_or_the_name_tells(columns, width, dtype, name):
+    expected = save_tiled(columns, width, dtype, name)
+    assert checkpoint.inspect("in.pt")["in.pt"]["verdict"] == "repairable"
+    checkpoint.convert("in.pt", "out.pt")
+    assert converted() == expected
+
+
+@pytest.mark.parametrize("width", [8, 16, 32])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float32])
+def test_a_width_that_the_file_cannot_tell_is_asked_for(width, dtype, capsys):
+    expected = save_tiled(64, width, dtype)
+    report = checkpoint.inspect("in.pt")["in.pt"]
+    assert report["verdict"] == "suspect" and "8 or 16 or 32 wide" in report["tensors"]["0"]
+    for untile in False, True:
+        with pytest.warns(RuntimeWarning, match="--untile WIDTH"):
+            checkpoint.convert("in.pt", "out.pt", untile=untile)
+        assert (converted() == expected) == (dtype == torch.float32 and width == 16)
+    assert main(["checkpoint", "convert", "--untile", str(width), "in.pt", "out.pt"]) == 0
+    assert (converted(), capsys.readouterr().err) == (expected, "")
+
+
+def test_a_width_that_cannot_be_is_refused():
+    save_tiled(32, 8)
+    with pytest.raises(NpuCompatError, match="8 or 16 or 32 wide, not 12"):
+        checkpoint.convert("in.pt", "out.pt", untile=12)
+
+
+@pytest.mark.parametrize("position", [0, 1, 2])
+def test_untile_needs_no_width_wherever_it_stands(position):
+    name = "2.10.0.post4/unpatched/pickle-whole.pt"
+    arguments = [name, "out.pt"]
+    arguments.insert(position, "--untile")
+    assert main(["checkpoint", "convert", *arguments]) == 0
+    assert torch.load("out.pt")["tiles"].equal(rows(name).half())
+
+
+@pytest.mark.parametrize(("mark", "verdict"), [("", "suspect"), ("1", "suspect"), ("2", "sound")])
+@pytest.mark.parametrize("columns", [32, 20])
+def test_int32_that_the_device_cast_is_vouched_for_only_by_the_second_mark(mark, verdict, columns):
+    values = torch.arange(32 * columns).int()
+    torch.save(InFormat(values, (32, columns)), "in.pt")
+    if mark:
+        with zipfile.ZipFile("in.pt", "a") as file:
+            file.writestr("in/.plain_rows", mark)
+    assert checkpoint.inspect("in.pt")["in.pt"]["verdict"] == verdict
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert checkpoint.load("in.pt").flatten().equal(values)
+
+
+@pytest.fixture
+def run():
+    Path("run").mkdir()
+    Path(SOUND).rename("run/good.pt")
+    return Path("run")
+
+
+BLANKS = {
+    "it is empty": lambda path: path.touch(),
+    "nothing but zeros": lambda path: path.write_bytes(bytes(4096)),
+    "No such file": lambda path: path.symlink_to("gone"),
+    "Git LFS pointer": lambda path: path.write_text("version https://git-lfs"),
+}
+
+
+@pytest.mark.parametrize("cause", BLANKS)
+@pytest.mark.parametrize("name", ["pytorch_model-00001-of-00002.bin", "weights.bin", "it.pth.tar"])
+def test_what_is_left_of_a_checkpoint_is_reported(run, name, cause):
+    BLANKS[cause](run / name)
+    assert cause in checkpoint.inspect(run)[f"run/{name}"]["error"]
+    assert main(["checkpoint", "inspect", "run"]) == 2
+
+
+def test_other_files_are_passed_over_unless_their_name_is_a_checkpoints(run):
+    for name, text in ("tokens.bin", "text"), (".done", ""), ("pytorch_model.bin", "<html>"):
+        (run / name).write_text(text)
+    reports = checkpoint.inspect(run)
+    assert list(reports) == ["run/good.pt", "run/pytorch_model.bin"]
+    assert "not a torch file" in reports["run/pytorch_model.bin"]["error"]
+
+
+def test_linked_folders_are_searched_once(run):
+    (run / "step").mkdir()
+    Path(REPAIRABLE).rename(run / "step/it.pt")
+    links = {"latest": "step", "loop": ".", "elsewhere": "../2.7.1/unpatched", "lost": "nowhere"}
+    for name, target in links.items():
+        (run / name).symlink_to(target)
+    elsewhere = {f"run/elsewhere/{path.name}" for path in Path("2.7.1/unpatched").iterdir()}
+    assert elsewhere
+    assert set(checkpoint.inspect(run)) == {"run/good.pt", "run/step/it.pt", "run/lost", *elsewhere}
+
+
+def test_a_folder_that_cannot_be_read_is_reported(run, tmp_path):
+    (run / "private").mkdir(mode=0)
+    tmp_path.chmod(0o755)
+    user = os.geteuid()
+    os.seteuid(user or 65534)  # root could read it.
+    try:
+        reports = checkpoint.inspect(run)
+    finally:
+        os.seteuid(user)
+    assert reports["run/private"]["error"] == "cannot read run/private: Permission denied"
+
+
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_a_file_without_its_values_is_suspect(has_checksums, request):
+    torch.serialization.set_crc32_options(has_checksums)
+    request.addfinalizer(lambda: torch.serialization.set_crc32_options(True))
+    with torch.serialization.skip_data():
+        torch.save({"weight": torch.ones(100)}, "skipped.pt")
+    torch.save({"bias": torch.zeros(100), "weight": torch.ones(100)}, "whole.pt")
+    reports = checkpoint.inspect("skipped.pt", "whole.pt")
+    assert [report["verdict"] for report in reports.values()] == ["suspect", "sound"]
+    assert "skip_data" in reports["skipped.pt"]["tensors"]["weight"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_signal_leaves_no_draft(number):
+    code = f"""
+import signal
+from npu_compat import checkpoint
+signal.signal({number}, signal.default_int_handler if {number} == 2 else signal.SIG_DFL)
+checkpoint.convert({SOUND!r}, "out.pt", progress=lambda *_: signal.raise_signal({number}))
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == -number
+    assert not os.path.exists("out.pt") and not list(Path().glob(".*"))
+
+
+@pytest.mark.parametrize("value", [torch.ones(2), "mine"])
+def test_a_key_named_format_goes_to_safetensors(value):
+    torch.save({"format": value}, "in.pt")
+    checkpoint.convert("in.pt", "out.safetensors")
+    with safetensors.safe_open("out.safetensors", "pt") as file:
+        if torch.is_tensor(value):
+            assert file.get_tensor("format").equal(value) and file.metadata() == {"format": "pt"}
+        else:
+            assert file.metadata() == {"format": "pt", "format.value": '"mine"'}
+
+
+@pytest.mark.parametrize("target", ["out/", "out/."])
+def test_a_folders_name_makes_no_file(target):
+    with pytest.raises(NpuCompatError, match="names a folder"):
+        checkpoint.convert(SOUND, target)
+    assert not os.path.exists("out")
+
+
+def test_convert_uses_nothing_that_torch_warns_of():
+    command = [sys.executable, "-m", "npu_compat", "checkpoint", "convert", SOUND, "out.pt"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

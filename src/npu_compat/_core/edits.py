@@ -76,9 +76,9 @@ def _keep_picklable(point: PatchPoint, target: str) -> None:
     stand_in = point.value
     if not isinstance(stand_in, FunctionType) or targets.value_of(target) is not stand_in:
         return
-    is_named = "<" not in stand_in.__qualname__  # A lambda or a local function never pickled.
     found = targets.value_of(f"{stand_in.__module__}:{stand_in.__qualname__}")
-    if is_named and found is not stand_in:
+    used_to_pickle = found is point.original or not isinstance(point.original, FunctionType)
+    if used_to_pickle and found is not stand_in:
         # It stands in for a builtin or an inherited method, whose own name we must leave alone.
         stand_in.__module__, stand_in.__qualname__ = target.split(":")
 

@@ -17,7 +17,8 @@ class Forecast(NamedTuple):
 
 
 def forecast() -> Forecast:
-    patches, release = catalogue.everything(), installed.version_of("torch_npu")
+    patches = catalogue.everything()
+    release = installed.version_of("torch_npu")
     if release is None:
         return Forecast(gates.resolve(patches, None, {}), "", [])
     if path := settings.lock_path():
@@ -26,7 +27,6 @@ def forecast() -> Forecast:
         chosen = settings.automatic(patches)
     except NpuCompatError as error:
         drift = f"Importing torch_npu fails: {error}"
-        return Forecast(
-            gates.resolve(patches, release, {}, dict.fromkeys(patches, drift)), drift, []
-        )
+        all_failed = gates.resolve(patches, release, {}, failures=dict.fromkeys(patches, drift))
+        return Forecast(all_failed, drift, [])
     return Forecast(gates.resolve(patches, release, chosen.requests), "", chosen.complaints)

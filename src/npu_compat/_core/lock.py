@@ -19,6 +19,7 @@ DEFAULT_PATH = "npu-compat.lock"
 _MAX_BYTES = 1 << 20
 _PACKAGES = ("torch", "torch_npu")
 _STATES = ("active", "off", "not-needed", "untested")
+#: By the state that a patch has come to have on another release, what to say of it.
 _CHANGES = {
     "not-needed": "is no longer needed on torch_npu {}: lock again to drop it",
     "untested": "is untested on torch_npu {}: upgrade npu-compat, or lock again",
@@ -53,7 +54,8 @@ def _versions(packages: Iterable[str]) -> dict[str, str]:
 
 def make(requests: Mapping[str, Request], patches: Catalogue) -> Lock:
     """The lock of these requests on the installed packages."""
-    release, pins = installed.required_version_of("torch_npu"), {}
+    release = installed.required_version_of("torch_npu")
+    pins = {}
     for name, status in gates.resolve(patches, release, requests).items():
         patch = patches[name]
         if status.state == "active":
@@ -66,11 +68,17 @@ def make(requests: Mapping[str, Request], patches: Catalogue) -> Lock:
     return Lock(_versions(_PACKAGES), pins)
 
 
+def _as_json(pin: Pin) -> dict[str, Any]:
+    fields: dict[str, Any] = {"state": pin.state, "revision": pin.revision}
+    if pin.forced:
+        fields["forced"] = True
+    if pin.packages:
+        fields["packages"] = pin.packages
+    return fields
+
+
 def write(lock: Lock, path: str) -> None:
-    patches = {
-        name: {field: it for field, it in pin._asdict().items() if it is not False and it != {}}
-        for name, pin in sorted(lock.pins.items())
-    }
+    patches = {name: _as_json(pin) for name, pin in sorted(lock.pins.items())}
     text = json.dumps({"format": FORMAT, **lock.versions, "patches": patches}, indent=2) + "\n"
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
@@ -141,31 +149,44 @@ def differences(lock: Lock, patches: Catalogue) -> Iterator[str]:
     On the same releases, a gate that a later npu-compat has corrected is no difference.
     """
     release = _versions(_PACKAGES)["torch_npu"]
-    gated_on = (it for pin in lock.pins.values() for it in pin.packages.items())
-    for package, locked in {**lock.versions, **dict(gated_on)}.items():
+    yield from _changed_packages(lock)
+    choice = lock.choice()
+    for name, pin in lock.pins.items():
+        is_chosen = name in choice
+        if name not in patches:
+            yield from _missing_patch(name, is_chosen)
+            continue
+        status = gates.decide(patches[name], release, choice.get(name, Request.OFF))
+        if is_chosen and status.state == "failed":
+            yield f"{name}: {status.reason}"
+        elif is_chosen and pin.revision != status.revision:
+            yield (
+                f"{name} changed from revision {pin.revision} to {status.revision}: "
+                "read its changelog, then lock again."
+            )
+        is_another_release = release != lock.versions["torch_npu"]
+        if is_another_release and status.state != pin.state and status.state in _CHANGES:
+            yield f"{name} {_CHANGES[status.state].format(release)}."
+
+
+def _changed_packages(lock: Lock) -> Iterator[str]:
+    locked_versions = dict(lock.versions)
+    for pin in lock.pins.values():
+        locked_versions.update(pin.packages)
+    for package, locked in locked_versions.items():
         version = installed.public(installed.version_of(package) or "nothing")
         if version != locked:
             yield (
                 f"{package} changed from {locked} to {version}: "
                 f"install {package}=={locked}, or lock again."
             )
-    choice = lock.choice()
-    for name, pin in lock.pins.items():
-        if name not in patches:
-            if "." not in name or name in choice:
-                remedy = "install its package" if "." in name else "upgrade npu-compat"
-                yield f"The patch {name!r} does not exist: {remedy}, or lock again."
-            continue
-        status = gates.decide(patches[name], release, choice.get(name, Request.OFF))
-        if name in choice and status.state == "failed":
-            yield f"{name}: {status.reason}"
-        elif name in choice and pin.revision != status.revision:
-            yield (
-                f"{name} changed from revision {pin.revision} to {status.revision}: "
-                "read its changelog, then lock again."
-            )
-        if release != lock.versions["torch_npu"] and status.state in _CHANGES.keys() - {pin.state}:
-            yield f"{name} {_CHANGES[status.state].format(release)}."
+
+
+def _missing_patch(name: str, is_chosen: bool) -> Iterator[str]:
+    if "." not in name:
+        yield f"The patch {name!r} does not exist: upgrade npu-compat, or lock again."
+    elif is_chosen:  # Another package's patch that was off is not missed.
+        yield f"The patch {name!r} does not exist: install its package, or lock again."
 
 
 def way_out(path: str) -> str:
@@ -180,9 +201,10 @@ def enforce(path: str, patches: Catalogue) -> dict[str, Request]:
         remedy = f"To lock again, run `npu-compat lock -o {path}`; or unset NPU_COMPAT_LOCK."
         raise NpuCompatError(f"{error}. {remedy}") from None
     if patches is catalogue.built_in():  # Other packages' patches are checked once they are loaded.
-        lock = lock._replace(pins={name: it for name, it in lock.pins.items() if "." not in name})
+        lock = lock._replace(pins={name: pin for name, pin in lock.pins.items() if "." not in name})
     if drift := " ".join(differences(lock, patches)):
         remedy = f"{way_out(path)}; or unset NPU_COMPAT_LOCK."
         raise NpuCompatError(f"the installed packages differ from {path}. {drift} {remedy}")
     # The lock has decided, whatever the gates now say.
-    return {name: Request.FORCED if name in lock.choice() else Request.OFF for name in patches}
+    choice = lock.choice()
+    return {name: Request.FORCED if name in choice else Request.OFF for name in patches}

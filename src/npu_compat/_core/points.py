@@ -148,6 +148,8 @@ class PointInPlace(PatchPoint):
         super().__init__(function, owner)
         #: The function as it was. Wrappers get this as their original.
         self._twin = signatures.bare_copy(function)
+        for name in functools.WRAPPER_ASSIGNMENTS:
+            setattr(self._twin, name, getattr(function, name))
         vars(self._twin).update(vars(function))
         self.call = self._twin
 

@@ -17,30 +17,45 @@ _COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
 
 
 def _chunks(log: IO[bytes]) -> Iterator[bytes]:
-    """Symptoms are ASCII, so without its zero bytes a UTF-16 log reads the same."""
+    """The log in overlapping parts, without colours or no-break spaces."""
     rest = b""
     while chunk := log.read(_CHUNK):
         if not rest and chunk.startswith(b"\x1f\x8b"):
             raise NpuCompatError("the log is compressed; pipe it in through zcat")
-        text = (rest + chunk.replace(b"\0", b"")).replace("\N{NO-BREAK SPACE}".encode(), b" ")
+        # Symptoms are ASCII, so without its zero bytes a UTF-16 log reads the same.
+        text = rest + chunk.replace(b"\0", b"")
+        text = text.replace("\N{NO-BREAK SPACE}".encode(), b" ")
         yield _COLOUR.sub(b"", text) if b"\x1b" in text else text
         rest = text[-_OVERLAP:]
 
 
+class _Search:
+    """One symptom, in which "…" stands for any text."""
+
+    def __init__(self, symptom: str) -> None:
+        parts = symptom.encode().split("…".encode())
+        self._longest_part = max(parts, key=len)
+        gap = b".{0,%d}?" % _GAP
+        self._pattern = re.compile(gap.join(re.escape(part) for part in parts))
+
+    def first_match(self, text: bytes) -> str | None:
+        if self._longest_part not in text:  # This is many times quicker than the pattern.
+            return None
+        match = self._pattern.search(text)
+        return match[0].decode(errors="replace") if match else None
+
+
 def find(log: IO[bytes], patches: Catalogue) -> dict[str, dict[str, str]]:
     """For each patch, each of its symptoms that is there, with the text that matched first."""
-    wanted = {}
-    for symptom in {it for patch in patches.values() for it in patch.symptoms}:
-        parts = symptom.encode().split("…".encode())
-        pattern = re.compile((b".{0,%d}?" % _GAP).join(map(re.escape, parts)))
-        wanted[symptom] = max(parts, key=len), pattern
-    found = {}
+    unseen = {symptom: _Search(symptom) for patch in patches.values() for symptom in patch.symptoms}
+    matches = {}
     for text in _chunks(log):
-        for symptom, (longest_part, pattern) in wanted.items():
-            if symptom not in found and longest_part in text and (match := pattern.search(text)):
-                found[symptom] = match[0].decode(errors="replace")
-    seen = {
-        name: {it: found[it] for it in patch.symptoms if it in found}
-        for name, patch in patches.items()
-    }
-    return {name: it for name, it in seen.items() if it}
+        for symptom, search in list(unseen.items()):
+            if match := search.first_match(text):
+                matches[symptom] = match
+                del unseen[symptom]
+    found = {}
+    for name, patch in patches.items():
+        if seen := {symptom: matches[symptom] for symptom in patch.symptoms if symptom in matches}:
+            found[name] = seen
+    return found

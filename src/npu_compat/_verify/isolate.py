@@ -8,10 +8,11 @@ import signal
 import time
 from collections.abc import Callable
 
+from .. import first_line
+
 
 def in_one_line(error: BaseException) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line}"[:200]
+    return f"{type(error).__name__}: {first_line(error)}"[:200]
 
 
 def is_failure(result: str) -> bool:
@@ -20,7 +21,7 @@ def is_failure(result: str) -> bool:
 
 def outcome(function: Callable[[], str], seconds: float) -> str:
     """What the function returns, or how it failed. No process that it starts outlives it."""
-    import tempfile
+    import tempfile  # Slow, and every command loads this module.
 
     with tempfile.TemporaryFile("w+", errors="replace") as answer:
         child = os.fork()
@@ -39,7 +40,9 @@ def outcome(function: Callable[[], str], seconds: float) -> str:
 
 
 def _wait(child: int, seconds: float) -> str:
-    deadline, ended = time.monotonic() + seconds, None
+    """Wait for the child, end its whole process group, and say how the child ended."""
+    deadline = time.monotonic() + seconds
+    ended = None
     try:
         while not ended and time.monotonic() < deadline:
             time.sleep(0.005)
@@ -49,7 +52,8 @@ def _wait(child: int, seconds: float) -> str:
         for kill in (os.killpg, os.kill):
             with contextlib.suppress(ProcessLookupError):
                 kill(child, signal.SIGKILL)
-        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        _, status = os.waitpid(child, 0)
+        code = os.waitstatus_to_exitcode(status)
     if not ended:
         return f"hung for {seconds:g} s"
     return f"crashed with {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"

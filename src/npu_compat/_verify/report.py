@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import json
 import os
 import subprocess
@@ -22,7 +22,8 @@ def verify(names: list[str], *, simulate: bool, together: bool) -> dict[str, Any
     modes = ["without", "with", "together"] if together else ["without", "with"]
     versions = {name: installed.required_version_of(name) for name in ("torch_npu", "torch")}
     messages = _ask_worker(names, modes, simulate)
-    report = {"npu_compat": __version__, **versions, **next(messages), "patches": {}}
+    device = next(messages)
+    report = {"npu_compat": __version__, **versions, **device, "patches": {}}
     for message in messages:
         report["patches"][message["patch"]] = _summary(message["reproducers"])
         done = len(report["patches"])
@@ -35,8 +36,10 @@ def _ask_worker(names: list[str], modes: list[str], simulate: bool) -> Iterator[
     environment.update(NPU_COMPAT="off", NPU_COMPAT_LOCK="", NPU_COMPAT_SHARE="")
     command = [sys.executable, "-m", "npu_compat._verify.worker", ",".join(names), *modes]
     print("Importing torch_npu", file=sys.stderr, flush=True)
-    start = functools.partial(subprocess.Popen, command, env=environment, stdout=subprocess.PIPE)
-    with tempfile.TemporaryFile("w+", errors="replace") as log, start(stderr=log) as worker:
+    with contextlib.ExitStack() as stack:
+        log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+        worker = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=log)
+        stack.enter_context(worker)
         for line in worker.stdout or ():
             message = json.loads(line)
             if "problem" in message:
@@ -45,16 +48,22 @@ def _ask_worker(names: list[str], modes: list[str], simulate: bool) -> Iterator[
             yield message
         if worker.wait():
             log.seek(0)
-            last_words = "".join(log.read().strip().splitlines()[-1:])
+            last_words = log.read().strip().rpartition("\n")[2]
             raise NpuCompatError(
                 f"torch_npu's process ended with status {worker.returncode} {last_words}"
             )
 
 
 def _summary(reproducers: dict[str, dict[str, str]]) -> dict[str, Any]:
-    patched = [it[mode] for it in reproducers.values() for mode in it if mode != "without"]
+    """`reproducers` has each one's outcomes, by mode."""
+    failing_modes = {
+        mode
+        for outcomes in reproducers.values()
+        for mode, outcome in outcomes.items()
+        if is_failure(outcome)
+    }
     return {
-        "fault_seen": any(is_failure(it["without"]) for it in reproducers.values()),
-        "fault_gone": not any(map(is_failure, patched)),
+        "fault_seen": "without" in failing_modes,
+        "fault_gone": failing_modes <= {"without"},
         "reproducers": reproducers,
     }

@@ -11,7 +11,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .. import simulator
@@ -27,6 +27,7 @@ _FOUND = "found "
 
 
 def trial(reproducer: Callable[[], None], names: list[str]) -> str:
+    """Run a reproducer with these patches forced on. It raises if the fault is there."""
     for name, status in apply(names, force=True).items():
         if status.state == "unavailable" and reproducer in _reproducers(name):
             return f"n/a: {status.reason}"
@@ -37,7 +38,7 @@ def trial(reproducer: Callable[[], None], names: list[str]) -> str:
     return "ok"
 
 
-def _reproducers(name: str) -> Any:
+def _reproducers(name: str) -> Sequence[Callable[[], None]]:
     return catalogue.everything()[name].reproducers
 
 
@@ -64,17 +65,16 @@ def _messages(names: list[str], modes: list[str]) -> Iterator[dict[str, Any]]:
     kind = "simulated" if simulator.is_running() else "real"
     yield {"device": kind, "device_name": device.removeprefix(_FOUND)}
     for name in names:
-        turned_on = {"without": [], "with": [name], "together": ["all"]}
-        outcomes = {
-            reproducer.__name__: {
-                mode: isolate.outcome(
-                    functools.partial(trial, reproducer, turned_on[mode]), TRIAL_SECONDS
-                )
-                for mode in modes
-            }
-            for reproducer in _reproducers(name)
-        }
+        outcomes = {each.__name__: _outcomes(name, each, modes) for each in _reproducers(name)}
         yield {"patch": name, "reproducers": outcomes}
+
+
+def _outcomes(name: str, reproducer: Callable[[], None], modes: list[str]) -> dict[str, str]:
+    turned_on = {"without": [], "with": [name], "together": ["all"]}
+    return {
+        mode: isolate.outcome(functools.partial(trial, reproducer, turned_on[mode]), TRIAL_SECONDS)
+        for mode in modes
+    }
 
 
 def main(names: str, *modes: str) -> None:

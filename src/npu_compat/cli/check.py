@@ -1,4 +1,4 @@
-"""Compare a lock file with the installed packages."""
+"""Check that the installed packages still match a lock file."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from .._core import catalogue, lock
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", default=lock.DEFAULT_PATH, metavar="FILE")
+    parser.add_argument(
+        "file", nargs="?", default=lock.DEFAULT_PATH, metavar="FILE", help="default: %(default)s"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

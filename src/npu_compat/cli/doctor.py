@@ -1,4 +1,4 @@
-"""Say why torch_npu will not work here, and what to do about it."""
+"""Find out why torch_npu does not work on this machine, and what to do about it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .._version import __version__
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -17,10 +17,12 @@ def run(arguments: argparse.Namespace) -> int:
 
     found, problems = machine.examine()
     if arguments.json:
-        listed = [it._asdict() for it in problems]
+        listed = [problem._asdict() for problem in problems]
         print(json.dumps({"npu_compat": __version__, **found, "problems": listed}, indent=2))
     else:
-        print(", ".join(f"{name} {it or 'not found'}" for name, it in found.items()))
-        lines = [f"- {it.problem}: {it.remedy}." for it in problems]
-        print(*lines or ["Nothing is wrong."], sep="\n")
-    return int(bool(problems))
+        print(", ".join(f"{name} {value or 'not found'}" for name, value in found.items()))
+        for problem, remedy in problems:
+            print(f"- {problem}: {remedy}.")
+        if not problems:
+            print("Nothing is wrong.")
+    return 1 if problems else 0

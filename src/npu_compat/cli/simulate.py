@@ -1,4 +1,4 @@
-"""Run a command with simulated NPUs."""
+"""Run a command with simulated NPUs, on a machine that has none."""
 
 from __future__ import annotations
 
@@ -10,8 +10,12 @@ from .._core.errors import NpuCompatError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--devices", metavar="N", help="how many NPUs, up to 16; default: 2")
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND")
+    parser.add_argument(
+        "--devices", metavar="N", help="how many NPUs to simulate, up to 16; default: 2"
+    )
+    parser.add_argument(
+        "command", nargs=argparse.REMAINDER, metavar="COMMAND", help="such as: python train.py"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -25,6 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.devices is not None:
         os.environ["NPU_COMPAT_SIM_DEVICES"] = arguments.devices
     environment = simulator.environment()
+    # The command would inherit Python's choice to ignore these.
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

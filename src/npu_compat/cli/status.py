@@ -1,4 +1,4 @@
-"""Say which patches a process started now would get, and why."""
+"""Show which patches a job started now would get, and why. It does not import torch."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ._common import print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--json", action="store_true", help="print the states as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -24,18 +24,23 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"npu-compat: {complaint}", file=sys.stderr)
     if arguments.json:
         fields = ("state", "reason", "revision", "requires")
-        patches = {name: {key: getattr(it, key) for key in fields} for name, it in statuses.items()}
+        patches = {
+            name: {field: getattr(status, field) for field in fields}
+            for name, status in statuses.items()
+        }
         report = {"npu_compat": __version__, **versions, "mismatch": mismatch, "patches": patches}
         print(json.dumps(report, indent=2))
         return 0
-    print(", ".join(f"{name} {it or 'is not installed'}" for name, it in versions.items()))
+    print(
+        ", ".join(f"{name} {version or 'is not installed'}" for name, version in versions.items())
+    )
     if mismatch:
         print(f"Mismatch: {mismatch}. Run `npu-compat doctor`.")
     if drift:
         print(drift)
     rows = []
-    for name, it in statuses.items():
-        requires = f" Requires {', '.join(it.requires)}." if it.requires else ""
-        rows.append((name, it.state, "" if drift else it.reason + requires))
+    for name, status in statuses.items():
+        requires = f" Requires {', '.join(status.requires)}." if status.requires else ""
+        rows.append((name, status.state, "" if drift else status.reason + requires))
     print_table(rows)
     return 0

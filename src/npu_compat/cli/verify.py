@@ -1,4 +1,4 @@
-"""Run each patch's reproducers without and with it, on your NPU or on the simulator."""
+"""Show each fault without its patch, and that it is gone with it."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ from typing import Any
 from .._verify.isolate import is_failure
 from ._common import patch_names, print_table
 
+_WIDEST_FAULT = 66
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("names", nargs="*", metavar="NAME", help="default: all")
-    parser.add_argument("--simulate", action="store_true", help="use simulated NPUs")
-    parser.add_argument("--together", action="store_true", help="also try with every patch on")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="the patches to try; default: all")
+    parser.add_argument(
+        "--simulate", action="store_true", help="use simulated NPUs, and not this machine's"
+    )
+    parser.add_argument("--together", action="store_true", help="also try each with every patch on")
+    parser.add_argument("--json", action="store_true", help="print the outcomes as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -26,22 +30,30 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(report, indent=2))
     else:
         _print(report)
-    return int(not all(patch["fault_gone"] for patch in report["patches"].values()))
+    return 0 if all(patch["fault_gone"] for patch in report["patches"].values()) else 1
 
 
 def _print(report: dict[str, Any]) -> None:
     print("\ntorch_npu {torch_npu}, torch {torch}, on a {device} {device_name}\n".format(**report))
-    rows, notes = [("patch", "fault seen", "fault gone", "without the patch")], []
+    rows = [("patch", "fault seen", "fault gone", "without the patch")]
+    notes = []
     for name, patch in report["patches"].items():
-        outcomes = patch["reproducers"]
-        faults = [it["without"] for it in outcomes.values() if is_failure(it["without"])]
-        gone = "NO" if not patch["fault_gone"] else "yes" if faults else "-"
-        rows.append((name, "yes" if faults else "no", gone, "".join(faults[:1])[:66]))
-        notes += [
-            f"{name}, {reproducer} ({mode}): {outcome}"
-            for reproducer, by_mode in outcomes.items()
-            for mode, outcome in by_mode.items()
-            if mode != "without" and outcome != "ok"
-        ]
+        rows.append(_row(name, patch))
+        for reproducer, outcomes in patch["reproducers"].items():
+            for mode, outcome in outcomes.items():
+                if mode != "without" and outcome != "ok":
+                    notes.append(f"{name}, {reproducer} ({mode}): {outcome}")
     print_table(rows)
     print("", *notes, sep="\n")
+
+
+def _row(name: str, patch: dict[str, Any]) -> tuple[str, str, str, str]:
+    unpatched = [outcomes["without"] for outcomes in patch["reproducers"].values()]
+    first_fault = next(filter(is_failure, unpatched), "")
+    if not patch["fault_gone"]:
+        gone = "NO"
+    elif first_fault:
+        gone = "yes"
+    else:
+        gone = "-"
+    return name, "yes" if first_fault else "no", gone, first_fault[:_WIDEST_FAULT]

@@ -71,7 +71,7 @@ def _unscale(original: Function, scaler: Any, optimizer: Any, *args: Any) -> Any
     return original(scaler, optimizer, *args)
 
 
-def _zero_grad(original: Function, optimizer: Any, set_to_none: bool) -> None:
+def _zero_grad(original: Function, optimizer: Any, set_to_none: bool = False) -> None:
     if set_to_none:
         torch.optim.Optimizer.zero_grad(optimizer, set_to_none=True)
         return
@@ -79,7 +79,7 @@ def _zero_grad(original: Function, optimizer: Any, set_to_none: bool) -> None:
     original(optimizer, set_to_none)
 
 
-def _step(original: Function, optimizer: Any, closure: Callable[[], Any] | None) -> Any:
+def _step(original: Function, optimizer: Any, closure: Callable[[], Any] | None = None) -> Any:
     loss = None
     if closure is not None:  # It makes the gradients, so it has to run first.
         with torch.enable_grad():

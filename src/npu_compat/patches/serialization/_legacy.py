@@ -117,5 +117,6 @@ def _legacy_save(
 
 EDITS = (
     Wrap("torch.serialization:_legacy_save", _legacy_save),
-    Wrap("torch.serialization:location_tag", _location_tag),
+    # Other modules hold it by name.
+    Wrap("torch.serialization:location_tag", _location_tag, keep_identity=True),
 )

@@ -136,8 +136,10 @@ class Writer(wrapt.ObjectProxy):  # type: ignore[misc]
     def write_record(self, name: str, *args: Any) -> None:
         record = self._self_save.records.get(name)
         if record is not None and record.size:
-            args = self._self_save.next_on_host(), record.size
-        self.__wrapped__.write_record(name, *args)
+            # In no variable, or an error's traceback would hold the pinned buffer.
+            self.__wrapped__.write_record(name, self._self_save.next_on_host(), record.size)
+        else:
+            self.__wrapped__.write_record(name, *args)
 
     def write_record_metadata(self, name: str, size: int) -> None:
         """Under `skip_data`, torch calls this in the place of `write_record`."""

@@ -65,8 +65,9 @@ int aclrtIpcMemClose(const char* key) {
 }
 
 int aclrtMemExportToShareableHandle(Block* block, int, uint64_t, uint64_t* handle) {
+  if (!has_ipc()) return kUnsupported;
   *handle = handle_of(*block);
-  return has_ipc() ? kOk : kUnsupported;
+  return kOk;
 }
 
 int aclrtMemImportFromShareableHandle(uint64_t handle, int, Block** result) {
