@@ -29,11 +29,13 @@ def timed(key, function, *args):
     start = time.perf_counter()
     function(*args)
     spent[key] += time.perf_counter() - start
-def activate(name, execute, inner=hook._activate):
-    import npu_compat.simulator as simulator  # Its kernels load only where there is no NPU.
-    install = simulator.install_operators
-    simulator.install_operators = lambda: timed("theirs", install)
-    inner(name, lambda: timed("theirs", execute))
+def activate(name, run_torch_npu, inner=hook._activate):
+    inner(name, lambda: timed("theirs", run_torch_npu))
+def load(name, inner=hook._load):
+    if name == "npu_compat.simulator":  # A real job does not load it.
+        timed("theirs", lambda: inner(name).install_operators())
+    return inner(name)
+hook._load = load
 hook._activate = hook._listeners["torch_npu"] = lambda *args: timed("all", activate, *args)
 start = time.perf_counter()
 import torch, torch_npu

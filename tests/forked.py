@@ -6,6 +6,7 @@ every patch that the release needs. With `patch(name, by_itself=True)` it runs o
 patch on by itself. With `--proofs`, it also runs without the patch; see tools/proofs.py.
 """
 
+import importlib
 import os
 import sys
 import traceback
@@ -29,6 +30,10 @@ with mock.patch.dict(os.environ, NPU_COMPAT="off"):
 
 if not simulator.is_running():
     raise pytest.UsageError("run these tests under `npu-compat simulate`")
+# A patch imports these, and wrapt, as it is first installed. Each fork would do so again.
+for module in "serialization._zip", "serialization._legacy", "convert._module_to":
+    importlib.import_module(f"npu_compat.patches.{module}")
+catalogue.everything()
 torch.set_num_threads(1)
 # torch rebuilds its pool after a fork, and aborts if two of autograd's threads do so at once.
 os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))

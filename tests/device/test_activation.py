@@ -1,6 +1,5 @@
 """Each test starts a new interpreter, and so pays for importing torch."""
 
-import importlib
 import json
 import subprocess
 import sys
@@ -126,9 +125,6 @@ def are_identical(now, before):
 
 @pytest.mark.parametrize("order", [list, reversed])
 def test_reverting_puts_back_the_very_same_objects(order):
-    # A patch imports its own wrappers, and wrapt, as it is first installed.
-    for name in "serialization._zip", "serialization._legacy", "convert._module_to":
-        importlib.import_module(f"npu_compat.patches.{name}")
     before = functions()
     modules = set(sys.modules)
     npu_compat.apply("all", force=True)

@@ -91,6 +91,13 @@ SOUND = {
     "autocast": "",
     "priority": "",
     "transfer": "",
+    "fused": "",
+    "accelerator": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6 2.4.0 2.4.0.post2 2.4.0.post4 2.5.1 2.5.1.post1 2.6.0 2.6.0.post3 2.6.0.post5
+        2.7.1 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0
+        2.8.0.post2 2.8.0.post4 2.8.0.post5 2.13.0 2.14.0
+    """,
 }
 #: The releases on which a patch's reproducers could not run.
 UNKNOWN: dict[str, str] = {

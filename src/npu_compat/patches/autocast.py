@@ -47,7 +47,7 @@ def _dtypes(original: Function) -> list[torch.dtype]:
 
 def _edits() -> Iterator[Wrap]:
     yield Wrap("torch_npu.npu:get_amp_supported_dtype", _dtypes)
-    yield Wrap("torch.nn.parallel.data_parallel:parallel_apply", _apply)
+    yield Wrap("torch.nn.parallel.data_parallel:parallel_apply", _apply, keep_identity=True)
     if hasattr(getattr(torch_npu.utils, "_module", None), "_parallel_apply"):
         yield Wrap("torch_npu.utils._module:_parallel_apply", _apply)
 

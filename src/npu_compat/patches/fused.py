@@ -36,6 +36,7 @@ from npu_compat.helpers import samples, torch, torch_npu
 _BASE = "torch_npu.optim.npu_fused_optim_base:NpuFusedOptimizerBase"
 #: An optimizer's attribute: by parameter, the part of the buffer that is for its gradient.
 _SLOTS = "_npu_compat_slots"
+_HAS_WARNED = "_npu_compat_has_warned"
 
 
 def _slots_of(optimizer: Any) -> dict[torch.Tensor, torch.Tensor]:
@@ -114,12 +115,15 @@ def _sitting_out(
 
 def _warn_of_latecomers(optimizer: Any) -> None:
     slots = _slots_of(optimizer)
-    for group in optimizer.param_groups:
-        if any(each.grad is not None and each not in slots for each in group["params"]):
-            warn(
-                f"{type(optimizer).__name__} does not update a parameter that had no gradient at "
-                "its first step. Give each a zero gradient before that step, or use torch.optim."
-            )
+    if not slots or hasattr(optimizer, _HAS_WARNED):
+        return
+    parameters = [each for group in optimizer.param_groups for each in group["params"]]
+    if any(each.grad is not None and each not in slots for each in parameters):
+        setattr(optimizer, _HAS_WARNED, True)
+        warn(
+            f"{type(optimizer).__name__} does not update a parameter that had no gradient at its "
+            "first step. Give each a zero gradient before that step, or use torch.optim."
+        )
 
 
 def _edits() -> list[Wrap]:

@@ -25,8 +25,8 @@ _REFUSALS = {
     "unknown format type": _NOT_ALLOCATED_HERE,
     "not an NPUStorageImpl": _NOT_ALLOCATED_HERE,
 }
-#: A memory handle starts with a version and a letter. With this letter, it ends with the
-#: driver's 8-byte handles of an expandable segment. With another, it ends with one key.
+#: The memory handle of an expandable segment is a version, this letter, and then 8-byte words, of
+#: which the last are the driver's handles. That of other memory ends with the driver's key.
 _EXPANDABLE = b"e"
 
 
@@ -85,8 +85,9 @@ def reduce(reducer: Function, tensor: torch.Tensor) -> Reduction:
 def _was_exported(message: Message, device_index: int) -> bool:
     """If the driver lacks the feature, torch_npu only prints that, and sends an unset handle."""
     handle = message.storage_handle
-    if handle[1:2] == _EXPANDABLE:
-        return any(handle[-8:])
+    letter, words = handle[1:2], handle[2:]
+    if letter == _EXPANDABLE and len(words) % 8 == 0:
+        return any(words[-8:])
     return _driver_supports_export(device_index)  # An unset key holds whatever the stack did.
 
 

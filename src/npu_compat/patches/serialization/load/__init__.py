@@ -60,7 +60,11 @@ def _edits() -> list[Wrap]:
         Wrap("torch._utils:set_tensor_metadata", _call.on_its_device),
         Wrap("torch._utils:set_tensor_metadata", _legacy.warn_of_tiles),
         Wrap("torch:UntypedStorage._set_from_file", _legacy.set_from_file),
-        Wrap("torch.serialization:_get_restore_location", _npu_files.get_restore_location),
+        Wrap(
+            "torch.serialization:_get_restore_location",
+            _npu_files.get_restore_location,
+            keep_identity=True,
+        ),
         Wrap("torch_npu.utils.storage:_rebuild_npu_tensor", _npu_files.rebuild, keep_identity=True),
     ]
     if hasattr(torch._weights_only_unpickler, "_get_user_allowed_globals"):
