@@ -84,6 +84,8 @@ KINDS = {
     "meta": lambda: torch.empty(3, 4, device="meta"),
     "sparse": lambda: torch.eye(3).to_sparse(),
 }
+#: Those whose memory torch_npu may not know as its own.
+FOREIGN = {"dlpack", "dlpack of a row", "raw pointer"}
 #: The values of those that `.cpu()` cannot be trusted to give.
 VALUES = {
     "int4 tiles": lambda: int4_weights(device=DEVICE)[1],

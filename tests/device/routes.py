@@ -1,5 +1,6 @@
 """Every way in which a program reaches a default patch, for tests/device/test_harm.py."""
 
+import contextlib
 import copy
 import io
 import logging
@@ -7,6 +8,7 @@ import os
 import pickle
 import tempfile
 import threading
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -198,6 +200,15 @@ def legacy_file_of_the_cpu():
     return str(torch.load(file, DEVICE, weights_only=False)["weight"])
 
 
+def file_from_2_7_1():
+    path = Path(__file__).parents[1] / "data/written_by_2.7.1.pt"
+    described = []
+    for weights_only in False, True:
+        with contextlib.suppress(pickle.UnpicklingError):  # Unpatched, some releases refuse it.
+            described.append(torch.load(path, "cpu", weights_only=weights_only) is not None)
+    return described[0]
+
+
 #: Each gives plain values. These run after `set_device(1)`, as a rank would.
 ON_A_RANK = {
     "optimizer": lambda: step(torch.optim.AdamW, DEVICE, foreach=False),
@@ -205,6 +216,7 @@ ON_A_RANK = {
     "scalers": scalers,
     "queries": queries,
     "restart": restart,
+    "file from 2.7.1": file_from_2_7_1,
     "legacy file": legacy_file_of_the_cpu,
     "loader": lambda: [int(item) for item in torch.utils.data.DataLoader([1], num_workers=1)],
 }

@@ -75,6 +75,7 @@ def test_meta_storage():
     assert (clone._untyped_storage.device.type, clone._untyped_storage.nbytes()) == ("meta", 16)
 
 
+@pytest.mark.guards_against_harm
 def test_a_private_format_too_large_for_torch_npus_raw_copy():
     """That copy counts elements in an int. The simulator's untouched memory takes no room."""
     like = {"dtype": torch.uint8, "device": "npu", "acl_format": NZ, "keep_format": True}

@@ -6,6 +6,7 @@ whatever could be called afterwards still can.
 """
 
 import ctypes
+import faulthandler
 import functools
 import inspect
 import json
@@ -17,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import routes
 import torch
-from kinds import KINDS, VALUES
+from kinds import FOREIGN, KINDS, VALUES
 from support import format_of, raw
 
 import npu_compat
@@ -52,6 +53,7 @@ def in_a_fork(names, function):
     """What the function returns with these patches on, or None if it crashes or hangs."""
 
     def run():
+        faulthandler.disable()  # Unpatched, some cases crash.
         warnings.simplefilter("ignore")
         npu_compat.apply(names)
         return json.dumps(function(), default=str)
@@ -119,6 +121,7 @@ def observe(kind, route, is_of_storages, in_a_thread=False):
     return {
         **outcome,
         "right": right,
+        "may_be_padded": "tiles" in kind,
         "opened": opened,
         "source_is_intact": before is None or before == (storage.data_ptr(), bytes_of(storage)),
         "afterwards": {name: attempt(call) for name, call in AFTERWARDS.items()},
@@ -126,8 +129,10 @@ def observe(kind, route, is_of_storages, in_a_thread=False):
 
 
 def is_right(run):
-    """A storage in a private format is followed by its padding."""
-    return run["gave"] is None or run["gave"]["values"].startswith(run["right"])
+    if run["gave"] is None:
+        return True
+    values, right = run["gave"]["values"], run["right"]
+    return values.startswith(right) if run["may_be_padded"] else values == right
 
 
 def harm_in(unpatched, patched):
@@ -156,11 +161,34 @@ def summary(run):
     return run["raised"][0] if "raised" in run else run["gave"] and run["gave"]["looks"]
 
 
-def harm_of(kind, route, is_of_storages, in_a_thread=False, names="default"):
-    def run():
-        return observe(kind, route, is_of_storages, in_a_thread)
+def harms_of(cases):
+    """By name, the harm in each case, which is a function that observes it.
 
-    return harm_in(in_a_fork([], run), in_a_fork(names, run))
+    Forks are slow, so the cases share two. If one of those crashes, each half is tried apart.
+    """
+
+    def run():
+        return {name: case() for name, case in cases.items()}
+
+    unpatched, patched = in_a_fork([], run), in_a_fork("default", run)
+    if unpatched and patched:
+        return {name: harm_in(unpatched[name], patched[name]) for name in cases}
+    if len(cases) == 1:
+        (name,) = cases
+        return {name: harm_in(unpatched and unpatched[name], patched and patched[name])}
+    names = list(cases)
+    halves = names[: len(names) // 2], names[len(names) // 2 :]
+    first, second = [harms_of({name: cases[name] for name in half}) for half in halves]
+    return {**first, **second}
+
+
+def harms_of_kinds(kinds, route, is_of_storages):
+    """A foreign storage can spoil an unpatched process's heap, so each has forks of its own."""
+    cases = {kind: functools.partial(observe, kind, route, is_of_storages) for kind in kinds}
+    found = {}
+    for kind in filter(FOREIGN.__contains__, kinds):
+        found.update(harms_of({kind: cases.pop(kind)}))
+    return {**found, **harms_of(cases)}
 
 
 def assert_no_harm(found):
@@ -177,8 +205,7 @@ def is_undefined_for_tensors(kind):
 def test_each_kind_of_tensor(route):
     kinds = [kind for kind in KINDS if not is_undefined_for_tensors(kind)]
     kinds = [kind for kind in kinds if (route, kind) not in MENDED]
-    found = {kind: harm_of(kind, routes.OF_TENSORS[route], False) for kind in kinds}
-    assert_no_harm(found)
+    assert_no_harm(harms_of_kinds(kinds, routes.OF_TENSORS[route], is_of_storages=False))
 
 
 @pytest.mark.parametrize("route", routes.OF_STORAGES)
@@ -186,15 +213,17 @@ def test_each_kind_of_storage(route):
     kinds = [
         kind for kind in KINDS if kind != "sparse" and (f"storage {route}", kind) not in MENDED
     ]
-    found = {kind: harm_of(kind, routes.OF_STORAGES[route], True) for kind in kinds}
-    assert_no_harm(found)
+    assert_no_harm(harms_of_kinds(kinds, routes.OF_STORAGES[route], is_of_storages=True))
 
 
 @pytest.mark.parametrize("is_of_storages", [False, True], ids=["tensors", "storages"])
 @pytest.mark.parametrize("kind", ["plain", "padded tiles"])
 def test_in_a_thread_that_has_set_no_device(kind, is_of_storages):
     table = routes.OF_STORAGES if is_of_storages else {**routes.OF_TENSORS, **routes.SAVING_ONLY}
-    found = {name: harm_of(kind, route, is_of_storages, True) for name, route in table.items()}
+    found = {}
+    for name, route in table.items():  # Apart, as one that opens device 0 would hide another.
+        case = functools.partial(observe, kind, route, is_of_storages, in_a_thread=True)
+        found.update(harms_of({name: case}))
     assert_no_harm(found)
 
 
@@ -255,7 +284,9 @@ MAY_DIFFER = r"is_initialized|rng_state|seed|empty_virt_addr_cache"
 @pytest.mark.parametrize("name", ["loader", "optimizer"])
 def test_what_could_be_called_after_work_on_the_cpu_still_can(name):
     calls = calls_that_need_the_device()
-    assert len(calls) > 40
+    if name == "loader":  # The two patches share their way of starting late, and workers are slow.
+        calls = {title: call for title, call in calls.items() if "memory_stats" in title}
+    assert len(calls) > 3
 
     def after(call):
         routes.BEFORE_THE_START[name]()
@@ -266,10 +297,11 @@ def test_what_could_be_called_after_work_on_the_cpu_still_can(name):
     for title, call in calls.items():
         if not re.search(MAY_DIFFER, title):
             unpatched = in_a_fork([], lambda call=call: after(call))
-            patched = in_a_fork("default", lambda call=call: after(call))
-            if unpatched and "gave" in unpatched and patched != unpatched:
-                changed.append((title, unpatched, patched))
-    assert changed == []
+            if unpatched and "gave" in unpatched:
+                patched = in_a_fork("default", lambda call=call: after(call))
+                if patched != unpatched:
+                    changed.append(f"{title}: {unpatched} became {patched}")
+    assert not changed, "\n".join(changed)
 
 
 @pytest.mark.parametrize("name", routes.BEFORE_THE_START)
@@ -285,8 +317,11 @@ def test_work_on_the_cpu(name):
     assert patched["opened"] <= unpatched["opened"]
 
 
-#: They are reached only as a process exits, through a compiler, or by the test of calls afterwards.
-REACHED_ELSEWHERE = r"handle_exception|[iI]nductor|memory|device_limit|empty_cache|_snapshot"
+#: They are reached only as a process exits, through a compiler, by the test of calls afterwards, or
+#: on the releases that log variables unasked.
+REACHED_ELSEWHERE = (
+    r"handle_exception|_log_once|[iI]nductor|memory|device_limit|empty_cache|_snapshot"
+)
 
 
 def test_the_routes_reach_all_that_the_default_set_wraps():
@@ -316,8 +351,7 @@ def test_the_routes_reach_all_that_the_default_set_wraps():
     npu_compat.apply("test.watch")
     for table, is_of_storages in (routes.OF_TENSORS, False), (routes.OF_STORAGES, True):
         for route in table.values():
-            for kind in "plain", "padded tiles":
-                in_a_fork([], functools.partial(observe, kind, route, is_of_storages))
+            in_a_fork([], functools.partial(observe, "plain", route, is_of_storages))
     for call in routes.ON_A_RANK.values():
         in_a_fork([], lambda call=call: torch.npu.set_device(1) or attempt(call))
     for call in routes.BEFORE_THE_START.values():

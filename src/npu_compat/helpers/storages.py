@@ -111,18 +111,25 @@ def base_of(storage: torch.UntypedStorage) -> torch.Tensor:
 
 def spanning(original: Function, storage: Any) -> torch.Tensor:
     """A wrapper for torch_npu's function that makes the descriptor's tensor."""
-    storage = with_descriptor(untyped(storage))
     size = nbytes(storage)
+
+    def in_form_given(other: torch.UntypedStorage) -> Any:
+        """Later releases give the tensor the dtype of a typed storage."""
+        return other if storage is untyped(storage) else typed(other, storage.dtype)
+
+    safe = with_descriptor(untyped(storage))
+    if safe is not untyped(storage):
+        return original(in_form_given(safe))
     try:
         base = original(storage)
     except RuntimeError as error:
         # torch_npu's own DLPack import describes any shape with a single stride.
         if "unequal size length" not in str(error):
             raise
-        return original(first_bytes(storage, size))
+        return original(in_form_given(first_bytes(safe, size)))
     if 0 < size < nbytes(storage) and not is_private(base):
         # A loaded dtype view may be described as larger than it is, and has been grown to fit.
-        storage.resize_(size)
+        untyped(storage).resize_(size)
         base = original(storage)
     if size_in_bytes(base) == size or not size or base.device.type != "npu" or is_private(base):
         return base
