@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 import torch_npu
 from kinds import DEVICE
-from support import pin_saves, reloaded, round_trip, saved, saved_legacy
+from support import HAS_IPC, pin_saves, reloaded, round_trip, saved, saved_legacy
 from torch.multiprocessing import reductions
 
 from npu_compat.helpers import samples
@@ -39,6 +39,11 @@ def queued(tensor):
     queue.put([tensor, tensor.detach()])
     queue.close()
     queue.join_thread()
+
+
+def reduced(tensor):
+    """With no IPC, the unpatched call returns, but what it returns shares nothing."""
+    reductions.reduce_tensor(tensor if HAS_IPC else torch.ones(1))
 
 
 def by_value(tensor):
@@ -79,7 +84,7 @@ OF_TENSORS = {
     "send": round_trip,
     "queue": queued,
     "queue by value": by_value,
-    "reduce_tensor": lambda tensor: discard(reductions.reduce_tensor(tensor)),
+    "reduce_tensor": reduced,
     "share_memory_": lambda tensor: discard(tensor.share_memory_().is_shared()),
     "share_memory": in_a_module,
 }

@@ -38,6 +38,7 @@ AFTERWARDS = {
 MENDED = {
     ("send", "empty"): "it came back on the CPU",
     ("storage deepcopy", "empty"): "the copy was on another device",
+    ("storage reduce_storage", "empty"): "the receiver got a storage on the CPU",
     ("reduce_tensor", "conjugated"): "the receiver lost the conjugation",
 }
 

@@ -66,6 +66,8 @@ def test_the_symptoms_are_those_of_the_real_tracebacks(patch):
     logs = [log_of(it) for it in patch.reproducers]
     # A reproducer asserts, or turns a warning into an error, where the fault gives no error.
     errors = [it for it in logs if not re.search(r"^(ok|n/a|AssertionError|\w+Warning)", it, re.M)]
+    # Python 3.9 names no class in this message, so nothing in it points to a patch.
+    errors = [it for it in errors if "TypeError: __init__() got" not in it]
     assert [it for it in errors if not found(it, patch)] == []
     rows = [row for rows in outcomes.read().values() for row in rows]
     logs += [row.outcome for row in rows if row.patch == patch.name]

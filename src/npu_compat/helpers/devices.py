@@ -17,7 +17,9 @@ def thread_has_a_device() -> bool:
         return False
     opened = torch_npu._C._npu_getLocalDevice()
     # After a `with torch.npu.device(1)`, a thread can have opened 1 and count as being on 0.
-    return bool(opened >= 0 and opened == torch_npu._C._npu_getDevice())
+    # On 2.6.0 the usual query then opens 0, so it is only for releases that have no other.
+    query = getattr(torch_npu._C, "_npu_getDeviceWithoutSet", torch_npu._C._npu_getDevice)
+    return bool(opened >= 0 and opened == query())
 
 
 def borrowing(index: int) -> contextlib.AbstractContextManager[object]:
