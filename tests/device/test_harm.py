@@ -136,6 +136,13 @@ def is_right(run):
     return values.startswith(right) if run["may_be_padded"] else values == right
 
 
+def worked(run):
+    """Every source is on device 1, so a result that landed on device 0 was a fault."""
+    if "gave" not in run or not is_right(run):
+        return False
+    return run["gave"] is None or "npu:0" not in run["gave"]["looks"]
+
+
 def harm_in(unpatched, patched):
     if patched is None:
         return "it crashes or hangs" if unpatched else None
@@ -144,7 +151,7 @@ def harm_in(unpatched, patched):
         return None if was_the_same else "it gives wrong values"
     if unpatched is None:
         return None
-    if "gave" in unpatched and is_right(unpatched) and patched.get("gave", 0) != unpatched["gave"]:
+    if worked(unpatched) and patched.get("gave", 0) != unpatched["gave"]:
         return f"{summary(unpatched)} became {summary(patched)}"
     both_raised = "raised" in patched and "raised" in unpatched
     if both_raised and unpatched["raised"][0] not in patched["raised"]:

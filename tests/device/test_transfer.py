@@ -67,6 +67,7 @@ def test_autocast():
 
 
 @pytest.mark.parametrize("options", [{}, pytest.param({"device_id": 0}, marks=needs_torch("2.10"))])
+@pytest.mark.guards_against_harm
 def test_a_process_group(tmp_path, options):
     cuda()
     (folder := tmp_path / "nccl").mkdir()
