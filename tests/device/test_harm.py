@@ -228,6 +228,10 @@ def test_each_kind_of_storage(route):
 @pytest.mark.parametrize("kind", ["plain", "padded tiles"])
 def test_in_a_thread_that_has_set_no_device(kind, is_of_storages):
     table = routes.OF_STORAGES if is_of_storages else {**routes.OF_TENSORS, **routes.SAVING_ONLY}
+    if not is_of_storages and torch.__version__ < "2.7":
+        # Unpatched, nothing is received. Patched, the receiver calls `.to("npu:1")`, which opens
+        # device 0 in any such thread on these releases. The route "queue" covers the sender.
+        del table["send"]
     found = {}
     for name, route in table.items():  # Apart, as one that opens device 0 would hide another.
         case = functools.partial(observe, kind, route, is_of_storages, in_a_thread=True)
