@@ -47,6 +47,7 @@ def watched_modules() -> list[str]:
 def members_of(kind: type) -> dict[str, object]:
     names = dir(kind) if kind.__name__ in INHERITING else vars(kind)
     members = {name: inspect.getattr_static(kind, name, None) for name in names}
+    members.pop("_generate_next_value_", None)  # From Python 3.12, each enum has its own.
     return {name: value for name, value in members.items() if is_code(value)}
 
 
