@@ -81,6 +81,7 @@ def read_bucket(offset, shape, dtype):
 
 @needs_ipc
 @pytest.mark.parametrize("mode", ["auto", "copy"])
+@pytest.mark.guards_against_harm
 def test_verl_sends_a_buffers_handle_once_and_then_rewrites_it(mode):
     os.environ["NPU_COMPAT_SHARE"] = mode
     worker, buffer = Peer(), torch.zeros(4096, dtype=torch.uint8, device="npu")

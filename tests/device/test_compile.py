@@ -19,6 +19,7 @@ def test_inductor_compiles_a_cpu_function(tmp_path):
     assert list(tmp_path.glob("*/*.so"))
 
 
+@pytest.mark.guards_against_harm
 def test_a_graph_with_an_npu_tensor_is_left_to_torch_npu():
     npu_compat.apply("compile", force=True)
     with pytest.raises(Exception, match=r"triton|active drivers|npu not supported"):

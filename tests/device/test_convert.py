@@ -23,6 +23,7 @@ def test_a_cast_weight_of_the_users_is_not_called(move):
     assert move(Layer(2, 2)).weight.is_npu and move(nn.Sequential(Layer(2, 2)))[0].weight.is_npu
 
 
+@pytest.mark.guards_against_harm
 def test_torch_npu_still_chooses_the_weights_formats():
     def formats():
         model = nn.Sequential(nn.Sequential(nn.Conv2d(16, 16, 3)), nn.Linear(16, 16)).to("npu")

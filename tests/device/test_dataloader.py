@@ -20,6 +20,7 @@ def test_workers_leave_the_npu_to_a_later_fork():
 
 
 @pytest.mark.skipif(torch.__version__ < "2.6", reason="older releases do not wait")
+@pytest.mark.guards_against_harm
 def test_a_started_device_is_still_waited_for():
     with counting() as moved:
         assert batches() == [[0, 1], [2, 3]]

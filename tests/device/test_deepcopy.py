@@ -54,6 +54,7 @@ def test_one_copy_on_the_device_and_none_through_the_host():
     assert (moved["d2d_bytes"], moved["host_bytes"]) == (1 << 16, 0)
 
 
+@pytest.mark.guards_against_harm
 def test_module_with_tied_weights_and_gradients():
     module = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)).to("npu")
     module[1].weight = module[0].weight

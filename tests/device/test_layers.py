@@ -31,6 +31,7 @@ def test_an_lstm_follows_a_parametrization(device, shape):
         lstm.parametrizations.weight_ih_l0.original.data.add_(0.1)
 
 
+@pytest.mark.guards_against_harm
 def test_a_packed_sequence_on_the_cpu():
     lstm, inputs = nn.LSTM(3, 4), torch.randn(5, 3)
     last = lstm(rnn.pack_sequence([inputs, inputs[:2]]))[1][0][0]

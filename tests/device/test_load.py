@@ -66,6 +66,7 @@ def test_loading_onto_the_cpu_leaves_the_npu_alone():
 
 @pytest.mark.skipif(not SAVES_COPIES, reason="only these releases write such files")
 @pytest.mark.parametrize("allow_internal_format", [True, False])
+@pytest.mark.guards_against_harm
 def test_a_private_format_is_restored_as_it_was(allow_internal_format):
     npu_compat.revert()
     tensor = fractal(matrix())
@@ -102,11 +103,13 @@ class CallsGetattr:
 
 
 @pytest.mark.parametrize("save", [saved, saved_legacy])
+@pytest.mark.guards_against_harm
 def test_weights_only_still_refuses(save):
     with pytest.raises(pickle.UnpicklingError, match="getattr was not an allowed global"):
         torch.load(save(CallsGetattr()), weights_only=True)
 
 
+@pytest.mark.guards_against_harm
 def test_a_tar_file_is_refused_under_weights_only(tmp_path):
     with tarfile.open(tmp_path / "old.tar", "w") as tar:
         tar.addfile(tarfile.TarInfo("storages"), io.BytesIO())
@@ -154,6 +157,7 @@ def test_a_module_in_a_legacy_file_follows_map_location(map_location):
 
 
 @pytest.mark.parametrize("map_location", [None, "cpu", "cuda:0", {"cuda:1": "cpu"}])
+@pytest.mark.guards_against_harm
 def test_a_legacy_file_tagged_for_cuda_loads_where_it_did(map_location):
     tag = b"X\x03\x00\x00\x00cpu", b"X\x06\x00\x00\x00cuda:0"
     data = saved_legacy(matrix()).getvalue().replace(*tag)
@@ -202,6 +206,7 @@ def test_it_warns_exactly_if_the_values_were_scrambled_when_saved(shape, writer,
         (lambda: torch.ones(3), {"cpu": "npu:9"}),
     ],
 )
+@pytest.mark.guards_against_harm
 def test_a_legacy_file_that_cannot_be_placed_loads_where_it_did(make, map_location):
     def load():
         try:
@@ -215,6 +220,7 @@ def test_a_legacy_file_that_cannot_be_placed_loads_where_it_did(make, map_locati
     assert load() in (patched, None)
 
 
+@pytest.mark.guards_against_harm
 def test_a_path_may_give_bytes(tmp_path):
     class BytesPath:
         def __fspath__(self):

@@ -19,6 +19,7 @@ def test_a_step_on_the_cpu_leaves_the_npu_alone(name, foreach):
     assert not torch.npu.is_initialized()
 
 
+@pytest.mark.guards_against_harm
 def test_npu_parameters_keep_their_implementation():
     torch_npu.utils._optim._cann_version = "8.3.RC1"  # Read from a file that is not here.
     _default_to_fused_or_foreach([torch.nn.Parameter(torch.ones(2))], False)

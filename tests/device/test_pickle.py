@@ -89,6 +89,7 @@ def test_map_location_still_decides():
 
 
 @pytest.mark.skipif(not SAVES_COPIES, reason="only here does it change what a pinned save is given")
+@pytest.mark.guards_against_harm
 def test_a_pinned_save_still_works():
     pin_saves()
     for tensor in matrix().npu(), fractal(matrix()):

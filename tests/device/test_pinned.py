@@ -97,6 +97,7 @@ def test_a_private_format_is_restored_where_it_was():
     assert format_of(tensor) == NZ
 
 
+@pytest.mark.guards_against_harm
 def test_dtype_views_save_together_where_they_did():
     base = packed()
     family = [base, base[512:576].view(torch.float16)]
@@ -107,6 +108,7 @@ def test_dtype_views_save_together_where_they_did():
         assert_same(loaded, source)
 
 
+@pytest.mark.guards_against_harm
 def test_a_loaded_view_in_a_wider_dtype_saves_again():
     view = packed(64).view(4, 16).clone().view(torch.int16)
     loaded = reloaded(view)
@@ -114,6 +116,7 @@ def test_a_loaded_view_in_a_wider_dtype_saves_again():
     assert_same(reloaded(loaded), view)
 
 
+@pytest.mark.guards_against_harm
 def test_one_storage_under_two_dtypes_is_refused_as_in_stock_torch():
     storage = packed().untyped_storage()
     typed = torch.TypedStorage(wrap_storage=storage, dtype=torch.float16, _internal=True)
@@ -160,6 +163,7 @@ def test_each_byte_crosses_once_through_bounded_staging(sizes):
     assert (moved["syncs"], moved["device_syncs"]) == (-(-sum(sizes) // (16 << 20)), 0)
 
 
+@pytest.mark.guards_against_harm
 def test_nothing_is_pinned_with_the_setting_off():
     tensor = packed()
     pin_saves(False)
@@ -168,6 +172,7 @@ def test_nothing_is_pinned_with_the_setting_off():
     assert moved["pinned_allocated_bytes"] == moved["d2h_pinned_bytes"] == 0
 
 
+@pytest.mark.guards_against_harm
 def test_threads_save_at_once():
     tensors = [packed(1 << 16).add_(n) for n in range(4)]
     pin_saves()
@@ -191,6 +196,7 @@ class FullDisk(io.BytesIO):
         return super().write(data)
 
 
+@pytest.mark.guards_against_harm
 def test_a_full_disk_raises_as_on_the_cpu_and_returns_the_staging():
     tensors = [torch.ones(1 << 19) for _ in range(3)]
     on_npu = [tensor.npu() for tensor in tensors]
@@ -235,6 +241,7 @@ class SavesWhenPickled:
         return list, ([saved(self.tensor).getvalue(), pickle.dumps(self.tensor)],)
 
 
+@pytest.mark.guards_against_harm
 def test_saves_and_pickles_within_a_save():
     inner, outer = fractal(matrix()) if SAVES_COPIES else packed(), matrix().npu()
     pin_saves()
@@ -276,6 +283,7 @@ def test_a_wrapper_subclass_that_holds_tiles():
 
 
 @pytest.mark.parametrize("device", ["cpu", "npu"])
+@pytest.mark.guards_against_harm
 def test_a_writer_that_keeps_what_it_is_given(device):
     from torch.distributed._serialization import _streaming_load, _streaming_save
 

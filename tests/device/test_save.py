@@ -77,11 +77,13 @@ def test_device_memory_is_freed_at_once(options):
     assert torch.npu.memory_allocated() == 0
 
 
+@pytest.mark.guards_against_harm
 def test_a_loaded_dtype_view_saves_again():
     view = torch.arange(64.0).npu().view(torch.uint8)[8:24]
     assert_same(reloaded(reloaded(view)), view)
 
 
+@pytest.mark.guards_against_harm
 def test_a_loaded_view_in_a_wider_dtype_keeps_the_size_of_its_storage():
     """Some releases describe it with the old shape and the new dtype, which is twice its size."""
     view = packed(64).view(4, 16).clone().view(torch.int16)
@@ -90,6 +92,7 @@ def test_a_loaded_view_in_a_wider_dtype_keeps_the_size_of_its_storage():
     assert storage.nbytes() == 64
 
 
+@pytest.mark.guards_against_harm
 def test_the_default_set_keeps_views_compact_and_formats_restored():
     view, tiles = packed(1 << 20)[:16], fractal(matrix())
 
@@ -102,6 +105,7 @@ def test_the_default_set_keeps_views_compact_and_formats_restored():
     assert observe() == unpatched
 
 
+@pytest.mark.guards_against_harm
 def test_a_pickle_module_of_the_users_own_is_used():
     seen = []
 
@@ -118,6 +122,7 @@ def test_a_pickle_module_of_the_users_own_is_used():
 
 
 @pytest.mark.parametrize("way", ["zip", "pinned", "legacy"])
+@pytest.mark.guards_against_harm
 def test_a_picklers_own_table_is_asked_first(way):
     class Pickler(pickle.Pickler):
         dispatch_table = {torch.Tensor: lambda tensor: (str, ("theirs",))}  # noqa: RUF012

@@ -15,6 +15,7 @@ def test_a_stock_state_loads_and_leaves_dynamic_alone(dynamic):
     assert "dynamic" not in state
 
 
+@pytest.mark.guards_against_harm
 def test_its_own_state_still_sets_dynamic():
     scaler = torch.npu.amp.GradScaler()
     scaler.load_state_dict(torch.npu.amp.GradScaler(dynamic=False).state_dict())

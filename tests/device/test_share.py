@@ -100,6 +100,7 @@ def test_a_driver_whose_version_cannot_be_read_counts_as_new():
     assert (round_trip(tensor).data_ptr() == tensor.data_ptr()) == HAS_IPC
 
 
+@pytest.mark.guards_against_harm
 def test_a_picklers_own_table_is_asked_first():
     pickler = ForkingPickler(file := io.BytesIO())
     pickler.dispatch_table[torch.Tensor] = lambda tensor: (str, ("theirs",))
@@ -155,6 +156,7 @@ def test_cpu_tensors_are_shared_as_in_stock_torch_without_starting_the_npu():
     assert not torch.npu.is_initialized()
 
 
+@pytest.mark.guards_against_harm
 def test_a_reducer_that_another_library_registers_is_used():
     ForkingPickler.register(torch.Tensor, lambda tensor: (str, ("theirs",)))
     assert round_trip(torch.ones(1)) == "theirs"
@@ -167,6 +169,7 @@ def test_a_data_loader_yields_sparse_tensors():
     assert [it.to_dense().tolist() for it in loader] == [torch.eye(3).tolist()] * 2
 
 
+@pytest.mark.guards_against_harm
 def test_a_data_loader_yields_npu_tensors():
     rows = list(matrix(4, 8))
     os.environ["NPU_COMPAT"] = "share"

@@ -172,6 +172,7 @@ def test_int4_weights_arrive_with_their_values(count):
 
 
 @needs_ipc
+@pytest.mark.guards_against_harm
 def test_a_refused_export_holds_no_memory():
     round_trip(on_machine())
     torch.npu.ipc_collect()

@@ -30,6 +30,7 @@ def overwrite(tensor):
 
 @pytest.mark.parametrize("patched", [True, False])
 @pytest.mark.parametrize("mode", ["", "ipc", " IPC\r"])
+@pytest.mark.guards_against_harm
 def test_the_receiver_maps_the_senders_memory(patched, mode):
     os.environ["NPU_COMPAT_SHARE"] = mode
     peer, tensor = Peer(patched), torch.zeros(8, device="npu")
@@ -40,6 +41,7 @@ def test_the_receiver_maps_the_senders_memory(patched, mode):
 
 
 @pytest.mark.parametrize("device", ["npu:0", "npu:1"])
+@pytest.mark.guards_against_harm
 def test_writes_on_the_current_stream_are_seen_without_waiting_for_the_device(device):
     peer, tensor = Peer(), torch.zeros(64, device=device)
     with counting() as moved, torch.npu.stream(torch.npu.Stream(device)):
@@ -69,6 +71,7 @@ def test_a_freed_original_never_gives_another_tensors_values():
             torch.npu.ipc_collect()
 
 
+@pytest.mark.guards_against_harm
 def test_the_sender_may_drop_a_tensor_that_is_on_its_way():
     peer = Peer()
     message = dumps(matrix().npu())
@@ -95,6 +98,7 @@ def test_a_received_tensor_goes_onward_by_value():
     assert copy.data_ptr() != tensor.data_ptr()
 
 
+@pytest.mark.guards_against_harm
 def test_a_received_tensor_is_an_error_to_send_onward_in_ipc_mode():
     os.environ["NPU_COMPAT_SHARE"] = "ipc"
     with pytest.raises(RuntimeError, match="received"):

@@ -21,6 +21,7 @@ def cuda():
     assert "failed" not in {it.state for it in npu_compat.status().values()}
 
 
+@pytest.mark.guards_against_harm
 def test_it_is_not_imported_for_the_patch():
     npu_compat.apply("transfer")
     assert not torch.cuda.is_available()
