@@ -23,6 +23,7 @@ from npu_compat._verify import isolate
 for name in [name for name in os.environ if name.startswith("NPU_COMPAT")]:
     del os.environ[name]
 os.environ["NPU_COMPAT_SIM_DEVICES"] = "4"  # Some releases count them as they are imported.
+os.environ["NPU_COMPAT_SIM_STRICT"] = "1"
 with mock.patch.dict(os.environ, NPU_COMPAT="off"):
     import torch
     import torch._dynamo  # Imported here, or each fork would spend seconds on it.

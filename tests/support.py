@@ -19,6 +19,7 @@ import npu_compat
 from npu_compat import simulator
 from npu_compat.helpers import formats, samples
 from npu_compat.helpers.storages import format_of as format_of
+from npu_compat.simulator import _native
 
 NZ = formats.FRACTAL_NZ
 packed, fractal, saved = samples.packed, samples.fractal, samples.saved
@@ -169,3 +170,21 @@ def python(code, *options, check=True, **variables):
     )
     assert not (check and done.returncode), done.stderr
     return done
+
+
+@contextlib.contextmanager
+def lenient():
+    """The simulator as users run it. Our tests are strict otherwise."""
+    _native.set_strict(False)
+    try:
+        yield
+    finally:
+        _native.set_strict(True)
+
+
+@contextlib.contextmanager
+def findings_during():
+    """What the simulator has found in the block, once it ends."""
+    found, before = [], simulator.findings()
+    yield found
+    found += [finding for finding in simulator.findings() if finding not in before]

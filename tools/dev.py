@@ -19,9 +19,11 @@ TEST_RELEASES = ["2.7.1", "2.13.0"]
 CI_RELEASES = {*TEST_RELEASES, "2.6.0", "2.10.0.post4"}
 OLDEST = ["packaging==21.0", "wrapt==1.14.0", "importlib-metadata==4.11.4"]
 TOOLS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==19.1.7", UV, *RUNTIME, *TESTING]
-FOR_JOBS = ["transformers>=4.57,<6", "accelerate", "peft", "ray", "safetensors"]
+FOR_JOBS = ["transformers>=4.57,<6", "accelerate", "peft", "ray", "safetensors", "expecttest"]
 #: The simulator's own tests and the whole jobs are written for these.
 OLDEST_WITH_JOBS = (2, 7)
+#: Each tries another part of torch's samples of its operators.
+RELEASES_WITH_SAMPLES = ["2.7.1", "2.10.0.post4"]
 ON_TWO_CORES = ["-q", "-n2", "--dist=worksteal"]
 
 
@@ -85,6 +87,8 @@ def test_release(release: str, *options: str) -> None:
         python = with_project(release)
     if release in TEST_RELEASES:
         suites.append("tests/stress")
+    if release in RELEASES_WITH_SAMPLES:
+        suites.append("tests/samples")
     install(python, "--no-deps", "--reinstall", ROOT / "examples/acme")
     print(f"Testing on torch_npu {release}: {', '.join(suites)}", flush=True)
     simulate(python, "-m", "pytest", *ON_TWO_CORES, *options, *suites)

@@ -44,7 +44,9 @@ def ask(release: str, *arguments: object) -> Any:
 
 
 def run_script(release: str, name: str) -> Any:
-    return ask(release, "simulate", environments.with_torch_npu(release), ROOT / "tools" / name)
+    return ask(
+        release, "simulate", "--strict", environments.with_torch_npu(release), ROOT / "tools" / name
+    )
 
 
 def repeatable(outcome: str) -> str:

@@ -67,6 +67,22 @@ def test_marked():
     assert "1 passed" in done.stdout, done.stdout + done.stderr
 
 
+def test_pytest_reports_what_a_chip_would_refuse(tmp_path):
+    (tmp_path / "test_it.py").write_text("""
+import torch, torch_npu
+def test_doubles():
+    torch.ones(2, dtype=torch.float64).npu().sort()
+""")
+    report = tmp_path / "report.json"
+    variables = {**WITHOUT_CANN, "NPU_COMPAT_SIM_STRICT": ""}
+    done = run("pytest", f"--npu-report={report}", "-n1", str(tmp_path), **variables)
+    assert "1 passed" in done.stdout and "aten::sort" in done.stdout, done.stdout + done.stderr
+    (finding,) = json.loads(report.read_text())["findings"]
+    assert finding["where"] == f"{tmp_path}/test_it.py:4"
+    done = run("pytest", "--npu-simulate", "--npu-strict", str(tmp_path), **variables)
+    assert "1 failed" in done.stdout and "(1 refused)" in done.stdout, done.stdout + done.stderr
+
+
 def test_another_packages_patch_is_treated_as_ours(tmp_path):
     name, lock = "acme.capability", str(tmp_path / "npu-compat.lock")
     assert npu_compat.apply(name)[name].state == "active", "install examples/acme"

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from ranks import on_ranks, outcomes
+from support import findings_during, lenient
 
 
 def own(rank, size=2):
@@ -134,3 +135,30 @@ def test_a_rank_that_dies_fails_its_peers_and_leaves_nothing(tmp_path):
 def test_collectives_that_do_not_match_are_an_error():
     answers = outcomes(2, lambda rank: dist.all_reduce(own(rank, rank + 1)))
     assert all("HCCL: rank" in error for _, error in answers)
+
+
+def test_a_reduction_that_hccl_lacks():
+    def multiply(rank):
+        with lenient(), findings_during() as found:
+            dist.all_reduce(x := own(rank).bfloat16(), dist.ReduceOp.PRODUCT)
+        with pytest.raises(RuntimeError, match="prod is not implemented for DT_BF16"):
+            dist.all_reduce(own(rank).bfloat16(), dist.ReduceOp.PRODUCT)
+        dist.all_reduce(x)
+        return x.tolist(), [(each["operator"], each["where"].split(":")[0]) for each in found]
+
+    assert on_ranks(2, multiply) == [([4, 12], [("HcclAllReduce", __file__)])] * 2
+
+
+def test_sync_batch_norm_is_batch_norm_over_all_ranks():
+    batch = torch.randn(6, 3, 4, generator=torch.Generator().manual_seed(0))
+
+    def step(layer, inputs):
+        outputs = layer(inputs.requires_grad_())
+        outputs.pow(3).sum().backward()
+        return [values.detach().cpu() for values in (outputs, inputs.grad, layer.running_var)]
+
+    ranks = on_ranks(2, lambda rank: step(torch.nn.SyncBatchNorm(3).npu(), batch[rank::2].npu()))
+    outputs, gradient, variance = step(torch.nn.BatchNorm1d(3), batch.clone())
+    for rank, actual in enumerate(ranks):
+        expected = [outputs[rank::2], gradient[rank::2], variance]
+        torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)

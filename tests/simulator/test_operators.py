@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torch_npu
-from support import NZ, format_of, fractal, matrix, raw
+from support import NZ, format_of, fractal, lenient, matrix, raw
 from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
@@ -30,7 +30,7 @@ CALLS = {
         torch.eye(2, device=x.device),
     ),
     "refuses zeros": lambda x: (x * 9).long() // x.new_full((1,), 2).long(),
-    "conjugates": lambda x: torch.complex(x, x).conj() @ torch.complex(x, -x).t(),
+    "conjugates": lambda x: torch.complex(x, x).conj() * torch.complex(x, -x),
     "numbers": lambda x: (x.equal(x), x.equal(-x), x.sum().item()),
     "empty": lambda x: (x[:0].sum(), x[:0] + 1),
 }
@@ -48,6 +48,48 @@ def test_results_are_the_cpus(name, device):
 def test_casts_round_as_on_the_cpu(dtype):
     values = torch.tensor([0, -0.0, 1e-7, 6e-5, 1 / 3, 1.00390625, 2049, 2051, -65504, 65520, 1e9])
     assert raw(values.npu().to(dtype)) == raw(values.to(dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32])
+def test_unsigned_numbers_keep_their_top_bit(dtype):
+    large = torch.iinfo(dtype).max - 255
+    assert torch.tensor([large], dtype=dtype).npu().to(torch.int64).item() == large
+
+
+def test_addbmm_in_place_broadcasts_what_it_writes():
+    def call(x):
+        return x[0, :1].clone().addbmm_(x[None], x.t()[None], beta=2)
+
+    with lenient():
+        assert_close(call(noise(4, 6).npu()).cpu(), call(noise(4, 6)))
+
+
+#: Each is called with what the chip takes and the CPU does not, and then with what the CPU takes.
+WIDER = {
+    "histc": (lambda x, dtype: (x * 2).to(dtype).histc(4, -4, 4), torch.int32, torch.float32),
+    "targets": (
+        lambda x, dtype: F.cross_entropy(x, x.argmin(1).to(dtype)),
+        torch.int32,
+        torch.int64,
+    ),
+    "cdist": (lambda x, dtype: torch.cdist(x.to(dtype), x[:2].to(dtype)), torch.half, torch.float),
+    "mean": (lambda x, dtype: (x > -9).to(dtype).mean(), torch.int32, torch.float32),
+}
+
+
+@pytest.mark.parametrize("name", WIDER)
+def test_dtypes_that_the_chip_has_and_the_cpu_lacks(name):
+    call, on_the_chip, on_the_cpu = WIDER[name]
+    values = (noise(4, 6) * 2).round() / 2
+    for _ in range(2):
+        actual = call(values.npu(), on_the_chip).cpu()
+        assert actual.dtype == (torch.float32 if name == "targets" else on_the_chip)
+        assert_close(actual.float(), call(values, on_the_cpu), atol=1e-2, rtol=1e-2)
+
+
+def test_an_atb_operator_names_the_gap():
+    with pytest.raises(OSError, match=r"ATB.* is not modelled by npu-compat's simulator"):
+        torch_npu._npu_flash_attention()
 
 
 @pytest.mark.parametrize("allow_internal_format", [True, False])
@@ -69,9 +111,12 @@ def test_a_fractal_operand_gives_the_right_values(allow_internal_format):
         (lambda x: x + x.npu(1), "same device"),
         (lambda x: x + x[:3], "must match the size"),
         (lambda x: x.normal_(generator=torch.Generator()), "device type for generator"),
-        (lambda x: (y := x.clone(), y.untyped_storage().resize_(0), y + 1), "storage"),
+        (
+            lambda x: (y := x.clone(), y.untyped_storage().resize_(0), y + 1),
+            "not allocated|of its storage",
+        ),
         (lambda x: torch_npu.npu_one_hot(x.int()), "npu_one_hot is not modelled"),
-        (lambda x: torch.batch_norm_stats(x[None], 0.1), "batch_norm_stats is not modelled"),
+        (lambda x: torch_npu.fast_gelu(x), "fast_gelu is not modelled by npu-compat's simulator"),
     ],
 )
 def test_an_error_is_raised_every_time_and_harms_nothing(call, message):
@@ -136,6 +181,28 @@ def test_swiglu():
     assert_alike(lambda x: torch_npu.npu_swiglu(x, dim=0), reference, noise(4, 6))
 
 
+def test_silu():
+    assert_alike(torch_npu.npu_silu, F.silu, noise(4, 6))
+
+
+def test_a_fused_operator_has_torch_npus_own_backward():
+    x = noise(2, 8).npu().requires_grad_()
+    assert torch_npu.npu_rms_norm(x, noise(8).npu())[0].grad_fn.name() == "NpuRmsNormBackward0"
+
+
+def test_as_users_run_it_a_fused_operator_has_a_second_derivative():
+    def slope_of(norm):
+        def slope(x, gamma):
+            return torch.autograd.grad(norm(x, gamma).pow(3).sum(), x, create_graph=True)[0]
+
+        return slope
+
+    fused = slope_of(lambda x, gamma: torch_npu.npu_rms_norm(x, gamma, 0.1)[0])
+    reference = slope_of(lambda x, gamma: F.rms_norm(x, [8], gamma, 0.1))
+    with lenient():
+        assert_alike(fused, reference, noise(2, 8), noise(8, seed=1))
+
+
 def test_rotary_mul():
     def fused(x, angle):
         return torch_npu.npu_rotary_mul(x, angle.cos().tile(2), angle.sin().tile(2))
@@ -183,3 +250,36 @@ def test_fusion_attention(layout, options, visible):
         )
 
     assert_alike(fused, reference, noise(2, 4, 3, 8), noise(2, 2, 5, 8), noise(2, 2, 5, 8, seed=1))
+
+
+@pytest.mark.parametrize(
+    ("query_ends", "key_ends"), [([0, 3, 3, 6], [0, 5, 5, 10]), ([3, 6, 0], [5, 10, 0])]
+)
+def test_empty_sequences_change_nothing_in_attention(query_ends, key_ends):
+    def attend(query_ends, key_ends):
+        def call(*qkv):
+            lengths = {"actual_seq_qlen": query_ends, "actual_seq_kvlen": key_ends}
+            return torch_npu.npu_fusion_attention(*on("npu", qkv), 2, "TND", **lengths)[0]
+
+        return call
+
+    without = attend([3, 6], [5, 10])
+    inputs = noise(6, 2, 8), noise(10, 2, 8), noise(10, 2, 8, seed=1)
+    assert_alike(attend(query_ends, key_ends), lambda *qkv: without(*qkv).cpu(), *inputs)
+
+
+def test_attentions_backward_drops_what_its_forward_dropped():
+    query = noise(1, 2, 8, 8).npu()
+    value = torch.eye(8).expand(1, 2, 8, 8).npu().requires_grad_()
+    weights = torch_npu.npu_fusion_attention(query, query, value, 2, "BNSD", keep_prob=0.5)[0]
+    weights.backward(torch.eye(8).expand(1, 2, 8, 8).npu())
+    assert 0.2 < weights.eq(0).float().mean() < 0.8
+    assert_close(value.grad.cpu(), weights.detach().mT.cpu())
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_torchs_attention(is_causal):
+    def attend(*qkv):
+        return F.scaled_dot_product_attention(*qkv, is_causal=is_causal)
+
+    assert_alike(attend, attend, noise(2, 4, 5, 8), noise(2, 4, 5, 8, seed=1), noise(2, 4, 5, 8))

@@ -32,7 +32,9 @@ def verify(names: list[str], *, simulate: bool, together: bool) -> dict[str, Any
 
 
 def _ask_worker(names: list[str], modes: list[str], simulate: bool) -> Iterator[Any]:
-    environment = simulator.environment() if simulate else dict(os.environ)
+    environment = dict(os.environ)
+    if simulate:
+        environment = {**simulator.environment(), "NPU_COMPAT_SIM_STRICT": "1"}
     environment.update(NPU_COMPAT="off", NPU_COMPAT_LOCK="", NPU_COMPAT_SHARE="")
     command = [sys.executable, "-m", "npu_compat._verify.worker", ",".join(names), *modes]
     print("Importing torch_npu", file=sys.stderr, flush=True)

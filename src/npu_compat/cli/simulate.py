@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-import signal
+import sys
 
 from .._core.errors import NpuCompatError
 
@@ -14,12 +14,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--devices", metavar="N", help="how many NPUs to simulate, up to 16; default: 2"
     )
     parser.add_argument(
+        "--report",
+        metavar="FILE",
+        help="list each call that a chip would refuse, get wrong or run on the CPU, as JSON in "
+        "FILE and as a table",
+    )
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="act as the chip does: raise where it raises, and give its dtypes and shapes",
+    )
+    parser.add_argument(
         "command", nargs=argparse.REMAINDER, metavar="COMMAND", help="such as: python train.py"
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
     from .. import simulator
+    from ..simulator import report
+    from . import _child
 
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command or not command[0]:
@@ -28,11 +41,11 @@ def run(arguments: argparse.Namespace) -> int:
         )
     if arguments.devices is not None:
         os.environ["NPU_COMPAT_SIM_DEVICES"] = arguments.devices
+    if arguments.strict:
+        os.environ["NPU_COMPAT_SIM_STRICT"] = "1"
     environment = simulator.environment()
-    # The command would inherit Python's choice to ignore these.
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execvpe(command[0], command, environment)
-    except OSError as error:
-        raise NpuCompatError(f"cannot run {command[0]}: {error.strerror}") from None
+    with report.collecting(arguments.report) as collector:
+        status = _child.run(command, {**environment, **collector.variables})
+        for line in collector.finish("--report"):
+            print(line, file=sys.stderr, flush=True)
+    return _child.end_as(status)

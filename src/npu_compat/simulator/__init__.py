@@ -5,24 +5,22 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+from typing import Any
 
 from ..helpers import machine
+from . import _native, _settings, report
 
-__all__ = ["counter", "environment", "fail_queued_operator", "is_running"]
+__all__ = ["counter", "environment", "fail_queued_operator", "findings", "is_running"]
 
 
 def environment() -> dict[str, str]:
     """This process's variables, changed so that a child gets simulated NPUs."""
-    from . import _build, _settings
+    from . import _build
 
     _settings.check()
     variables = _settings.without_cann()
     folders = [str(_build.build()), variables.get("LD_LIBRARY_PATH", "")]
     return {**variables, "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
-
-
-def _runtime() -> ctypes.CDLL:
-    return ctypes.CDLL("libascendcl.so", os.RTLD_NOLOAD)
 
 
 def is_running() -> bool:
@@ -33,16 +31,24 @@ def is_running() -> bool:
 @functools.cache
 def install_operators() -> None:
     """Give the simulated device its arithmetic, once torch_npu has registered its own kernels."""
-    if is_running() and hasattr(_runtime(), "simulator_queue_failure"):
-        from . import _settings, operators
+    if is_running() and hasattr(_native.runtime(), "simulator_queue_failure"):
+        from . import operators
 
         _settings.check()
+        _native.set_strict(_settings.is_strict())
+        _native.describe_chip(_settings.chip())
+        _native.start_recording()
         operators.install()
+
+
+def findings() -> list[dict[str, Any]]:
+    """What this process has found so far, as a report lists it."""
+    return [finding._asdict() for finding in report.of_this_process()]
 
 
 def counter(name: str) -> int:
     """One of this process's counters, such as "d2h_pinned_bytes"."""
-    read = _runtime().hostcann_counter
+    read = _native.runtime().hostcann_counter
     read.restype = ctypes.c_long
     value: int = read(name.encode())
     if value < 0:
@@ -55,4 +61,4 @@ def fail_queued_operator(message: str = "it was made to fail") -> None:
     import torch
 
     stream = ctypes.c_void_p(torch.npu.current_stream().npu_stream)
-    _runtime().simulator_queue_failure(stream, (message or "no reason given").encode())
+    _native.runtime().simulator_queue_failure(stream, (message or "no reason given").encode())

@@ -20,8 +20,7 @@ from pathlib import Path
 import _npu_compat_hook as hook
 
 from .. import NpuCompatError, setting
-from ..helpers import formats, packages
-from . import chips
+from ..helpers import chips, formats, packages
 
 NATIVE = Path(__file__).parent / "native"
 #: `runtime` stands in for CANN. `dispatch` gives torch's operators kernels, and needs torch_npu.
@@ -30,7 +29,7 @@ KERNELS = "libsimulator_kernels.so"
 CANN_SYMBOL = re.compile(r"(acl|Hccl|Msprof|rt[A-Z]|_ZNK?2ge|_ZNK?4gert|_ZN3tdt|_Z\d+acl)[^@]*")
 # torch_npu loads these too. Each is empty, and leads to libascendcl.so.
 OTHER_LIBRARIES = "hccl hcomm acl_op_compiler ge_runner graph acl_tdt_channel opapi nnopbase"
-UNSUPPORTED = 207000
+ACLNN_FUNCTION = re.compile(rb"(aclnn\w+?)GetWorkspaceSize\0")
 # A newer compiler may find more to warn of, which must not stop a user. CI asserts there is none.
 WARNINGS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers"]
 
@@ -68,8 +67,8 @@ def _digest() -> str:
 def _definitions() -> list[str]:
     """The facts that are stated in Python or in data files, as macros for the C++."""
     rows = [
-        f'{{"{name}", "{chip.soc_name}", {json.dumps(chip.starts_in_jit_mode)}}}'
-        for name, chip in chips.read().items()
+        f'{{"{chip.name}", "{chip.soc_name}", {json.dumps(chip.starts_in_jit_mode)}}}'
+        for chip in map(chips.read, chips.names())
     ]
     return [f"-DCHIPS={', '.join(rows)}", f"-DBASE_FORMATS={', '.join(map(str, formats.BASE))}"]
 
@@ -117,6 +116,7 @@ def _compile(folder: Path) -> None:
     options = ["-std=c++20", "-O1", "-fPIC", f"-D_GLIBCXX_USE_CXX11_ABI={has_new_abi:d}"]
     # As system headers, torch's give no warnings.
     options += [f"-isystem{torch}/include", f"-isystem{_headers_of_conda(torch)}", f"-I{NATIVE}"]
+    options.append("-fno-access-control")  # For `kernel_of`, in dispatch/install.cpp.
     options += WARNINGS + _definitions()
     with ThreadPoolExecutor() as pool:
         list(pool.map(functools.partial(_compile_part, folder, options), PARTS))
@@ -141,7 +141,8 @@ def _link(objects: Path, folder: Path) -> None:
     torch = [_package("torch") / "lib" / name for name in ("libc10.so", "libtorch_cpu.so")]
     with_c_source = ["-shared", "-fPIC", "-x", "c", "-", "-x", "none"]
 
-    stubs = "#include <stdio.h>\n" + "".join(map(_stub, _imported_symbols(torch_npu)))
+    stubs = _STUB_DECLARATIONS + "".join(map(_stub, _imported_symbols(torch_npu)))
+    stubs += "".join(map(_stand_in, _aclnn_functions(torch_npu)))
     inputs = [objects / "runtime.o", *torch, "-pthread", f"-Wl,-soname,{runtime.name}"]
     _run("g++", *with_c_source, *inputs, "-o", runtime, source=stubs)
 
@@ -160,9 +161,39 @@ def _imported_symbols(package: Path) -> list[str]:
     return sorted(set(filter(CANN_SYMBOL.fullmatch, symbols)))
 
 
+def _aclnn_functions(package: Path) -> list[str]:
+    """torch_npu looks these up by name as it runs, so they are not among its symbols."""
+    library = (package / "lib/libtorch_npu.so").read_bytes()
+    return sorted({name.decode() for name in ACLNN_FUNCTION.findall(library)})
+
+
+_STUB_DECLARATIONS = """
+#include <stdarg.h>
+int simulator_missing_function(const char* function);
+int simulator_plan(const char* function, void* first, va_list others);
+int simulator_run(const char* function, void* stream);
+"""
+
+
+def _stand_in(function: str) -> str:
+    """The two calls of an aclnn function. They give way to the runtime's own, if it has them."""
+    return f"""
+__attribute__((weak)) int {function}GetWorkspaceSize(void* first, ...) {{
+  va_list others;
+  va_start(others, first);
+  int status = simulator_plan("{function}", first, others);
+  va_end(others);
+  return status;
+}}
+__attribute__((weak)) int {function}(void* workspace, long size, void* plan, void* stream) {{
+  return simulator_run("{function}", stream);
+}}
+"""
+
+
 def _stub(symbol: str) -> str:
     """A definition that gives way to the runtime's own, if it has one."""
-    body = f'fputs("[simulator] {symbol} is not modelled\\n", stderr); return {UNSUPPORTED};'
+    body = f'return simulator_missing_function("{symbol}");'
     if "OperatorCreatorRegister" in symbol:  # Runs as the wheel loads.
         body = "return 0;"
     return f"__attribute__((weak)) int {symbol}() {{ {body} }}\n"

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from .. import NpuCompatError, setting
-from . import chips
+from ..helpers import chips
 
 PREFIX = "NPU_COMPAT_SIM_"
 
@@ -18,26 +19,41 @@ class _Form(NamedTuple):
     description: str
 
 
-_CHIPS = list(chips.read())
+_CHIPS = chips.names()
 _VERSION = _Form(r"\d+\.\d+[\w.-]*|UNREADABLE", "a version such as 25.3.RC1, or `unreadable`")
-#: The runtime reads these, with no regard to case, spaces or quotes.
+_SWITCH = _Form(r"0|1|TRUE|FALSE|YES|NO|ON|OFF", "1 or 0")
+#: These are read with no regard to case, spaces or quotes.
 _FORMS = {
     "DEVICES": _Form(r"0*([1-9]|1[0-6])", "a number from 1 to 16"),
     "CHIP": _Form("|".join(_CHIPS), f"{', '.join(_CHIPS[:-1])} or {_CHIPS[-1]}"),
     "MEMORY": _Form(r"\d+(\.\d+)?([KMGT]I?)?B?", "a size such as 512MiB or 32G"),
     "DRIVER": _VERSION,
     "CANN": _VERSION,
-    "NO_IPC": _Form(r"0|1|TRUE|FALSE|YES|NO|ON|OFF", "1 or 0"),
+    "NO_IPC": _SWITCH,
+    "STRICT": _SWITCH,
 }
 #: The variables with which CANN's set_env.sh names its folders.
 _CANN_VARIABLE = re.compile(r"(ASCEND|ATB|ASDOPS)_\w*(HOME|OPP|AICPU)\w*|TOOLCHAIN_HOME")
 _CANN_LIBRARIES = ("libascendcl.so", "libascend_hal.so", "libdcmi.so")
 
 
+def _read(name: str) -> str:
+    return setting(PREFIX + name).upper().replace(" ", "")
+
+
+def is_strict() -> bool:
+    return _read("STRICT") in ("1", "TRUE", "YES", "ON")
+
+
+@functools.cache
+def chip() -> chips.Chip:
+    return chips.read(_read("CHIP") or "910B")
+
+
 def check() -> None:
     for name, form in _FORMS.items():
-        value = setting(PREFIX + name)
-        if value and not re.fullmatch(form.pattern, value.upper().replace(" ", "")):
+        if _read(name) and not re.fullmatch(form.pattern, _read(name)):
+            value = setting(PREFIX + name)
             raise NpuCompatError(f"{PREFIX}{name} is {value!r}, and must be {form.description}")
 
 

@@ -1,53 +1,78 @@
-"""A formula computes an operator in torch's operations, which give it its gradient too."""
+"""The parts of an operator that are written in Python.
+
+A formula computes it, in torch's operations. Its limits say why a chip refuses a call, or give "".
+Each is defined as an operator with the same name and arguments, where the door finds it.
+"""
 
 from __future__ import annotations
 
 import inspect
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 
-Formula = TypeVar("Formula", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: By an operator's name, such as "npu::npu_silu".
-_declared: dict[str, Callable[..., Any]] = {}
-#: A library takes its kernels away when it is freed.
+_formulas: dict[str, Callable[..., Any]] = {}
+_limits: dict[str, Callable[..., Any]] = {}
+#: A library takes its operators away when it is freed.
 _libraries: list[torch.library.Library] = []
 
 
-def formula(operator: str) -> Callable[[Formula], Formula]:
-    """Declare that a function computes the operator, on the releases that have it."""
-
-    def declare(function: Formula) -> Formula:
-        _declared[operator] = function
+def _adding_to(table: dict[str, Any], operator: str) -> Callable[[Function], Function]:
+    def declare(function: Function) -> Function:
+        table[operator] = function
         return function
 
     return declare
 
 
-def _kernel(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def formula(operator: str) -> Callable[[Function], Function]:
+    """Declare that a function computes the operator, on the releases that have it."""
+    return _adding_to(_formulas, operator)
+
+
+def limits(operator: str) -> Callable[[Function], Function]:
+    """Declare a function that checks the operator's shapes and dtypes. It gets no values."""
+    return _adding_to(_limits, operator)
+
+
+def not_modelled(what: str) -> NotImplementedError:
+    return NotImplementedError(f"{what} is not modelled by npu-compat's simulator")
+
+
+def schema_of(operator: str) -> Any:
+    """None if this release lacks the operator."""
+    namespace, name = operator.split("::")
+    packet = getattr(getattr(torch.ops, namespace), name, None)
+    return packet.default._schema if packet else None
+
+
+def _kernel(operator: str, function: Callable[..., Any]) -> Callable[..., Any]:
     signature = inspect.signature(function)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         try:
             signature.bind(*args, **kwargs)
         except TypeError as error:  # Later releases have more arguments.
-            raise NotImplementedError(f"{name} is not modelled with {error}") from None
+            raise not_modelled(f"{operator} with {error}") from None
         return function(*args, **kwargs)
 
     return run
 
 
-def install() -> None:
-    for operator, function in _declared.items():
-        namespace, name = operator.split("::")
-        if not hasattr(getattr(torch.ops, namespace), name):
-            continue
-        library = torch.library.Library(namespace, "IMPL")
-        _libraries.append(library)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # torch warns that a kernel is replaced.
-            for key in "PrivateUse1", "AutogradPrivateUse1":
-                library.impl(name, _kernel(name, function), key)
+def _define(namespace: str, table: dict[str, Callable[..., Any]], returns: str | None) -> None:
+    library = torch.library.Library(namespace, "DEF")
+    _libraries.append(library)
+    for operator, function in table.items():
+        if schema := schema_of(operator):
+            call, _, own_returns = str(schema).partition("::")[2].rpartition(" -> ")
+            name = library.define(f"{call} -> {returns or own_returns}")
+            library.impl(name, _kernel(operator, function), "CompositeExplicitAutograd")
+
+
+def define() -> None:
+    _define("npu_compat_formulas", _formulas, returns=None)
+    _define("npu_compat_limits", _limits, returns="str")

@@ -1,31 +1,90 @@
-"""Attention: dropout(softmax(mask(scale * (pse + query @ key.T)))) @ value.
-
-A layout names a tensor's dimensions: B is the batch, N the heads, S the sequence and D a head's
-width. H is N and D in one, and T is the sequences of a batch, end to end.
-"""
+"""Attention: dropout(softmax(mask(scale * (pse + query @ key.T)))) @ value."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._formulas import formula
+from ...helpers import chips
+from .. import _settings
+from ._formulas import formula, limits, not_modelled, schema_of
+from ._layouts import Layout
 
 _NO_LIMIT = 2147483647
 #: The device repeats each row's softmax statistics this many times.
 _STATISTICS_WIDTH = 8
 
-#: The result, and each row's largest score and sum of weights.
-Attended = tuple[Tensor, Tensor, Tensor]
-Attend = Callable[[Tensor, Tensor, Tensor], Attended]
+
+class _Options(NamedTuple):
+    """All that forward and backward must agree on."""
+
+    pse: Tensor | None
+    mask: Tensor | None
+    scale: float
+    keep_prob: float
+    before: int
+    after: int
+    sparse_mode: int
+
+
+class _Weights(NamedTuple):
+    softmax: Tensor
+    #: What dropout multiplies each weight by.
+    kept: Tensor | float
+    #: Each row's largest score, and its sum of weights before they are normalised.
+    peak: Tensor
+    total: Tensor
 
 
 @formula("aten::_fused_sdp_choice")
 def choose_attention(*args: Any, **kwargs: Any) -> int:
     return 0  # torch's formula, rather than one of the CPU's fused kernels.
+
+
+@limits("npu::npu_fusion_attention")
+@limits("npu::npu_fusion_attention_v3")
+def fusion_attention_limits(*args: Any, **kwargs: Any) -> str:
+    rules = _settings.chip().fused.get("npu_fusion_attention")
+    if not rules:
+        return ""
+    names = [argument.name for argument in schema_of("npu::npu_fusion_attention").arguments]
+    call = {**dict(zip(names, args)), **kwargs}
+    objection = _dtype_objection(rules, call) or _mask_objection(rules, call)
+    return f"aclnnFlashAttentionScore: {objection}" if objection else ""
+
+
+def _dtype_objection(rules: dict[str, Any], call: dict[str, Any]) -> str:
+    dtypes = {name: chips.cann_name_of(call[name].dtype) for name in ("query", "key", "value")}
+    if dtypes["query"] not in rules["dtypes"].split():
+        return f"query is not implemented for DT_{dtypes['query']}"
+    if len(set(dtypes.values())) > 1:
+        given = ", ".join(f"{name} is DT_{dtype}" for name, dtype in dtypes.items())
+        return f"the dtypes must be the same, but {given}"
+    return ""
+
+
+def _mask_objection(rules: dict[str, Any], call: dict[str, Any]) -> str:
+    mask = call.get("atten_mask")
+    if mask is None or mask.dim() == 0:
+        return ""
+    if (dtype := chips.cann_name_of(mask.dtype)) not in rules["mask_dtypes"].split():
+        return f"atten_mask is not implemented for DT_{dtype}"
+    layout, mode = call["input_layout"].upper(), call.get("sparse_mode", 0)
+    if mode in rules["modes_with_a_fixed_mask"]:
+        taken = [rules["fixed_mask_shape"]]
+    elif mode in (0, 1) and "S" in layout:
+        query, key = call["query"].shape, call["key"].shape
+        batch, sequence = layout.index("B"), layout.index("S")
+        sizes = {"B": query[batch], "N": call["head_num"], "1": 1}
+        sizes.update(Sq=query[sequence], Skv=key[sequence])
+        taken = [[sizes[axis] for axis in shape.split()] for shape in rules["mask_shapes"]]
+    else:
+        return ""
+    if list(mask.shape) in taken:
+        return ""
+    return f"atten_mask has the shape {list(mask.shape)}, and must have one of {taken}"
 
 
 @formula("npu::npu_fusion_attention")
@@ -50,61 +109,116 @@ def fusion_attention(
     gen_mask_parallel: bool = True,
     sync: bool = False,
 ) -> tuple[Any, ...]:
-    layout = input_layout.upper()
-    if layout not in ("BNSD", "BSND", "BSH", "SBH", "TND"):
-        raise RuntimeError(f"npu_fusion_attention has no layout {input_layout}")
+    layout = Layout(input_layout, head_num, query, actual_seq_qlen, actual_seq_kvlen)
     if sparse_mode not in range(5):
-        raise NotImplementedError(f"npu_fusion_attention is not modelled with {sparse_mode=}")
-    if layout == "TND" and pse is not None:
-        raise NotImplementedError("npu_fusion_attention is not modelled with pse in TND")
+        raise not_modelled(f"npu_fusion_attention with {sparse_mode=}")
+    if layout.is_packed and pse is not None:
+        raise not_modelled("npu_fusion_attention with pse in TND")
+    options = _Options(pse, atten_mask, scale, keep_prob, pre_tockens, next_tockens, sparse_mode)
+    seed, offset = _draw_seed(query.device) if keep_prob < 1 else (0, 0)
+    generator = _generator(query.device, seed, offset)
 
-    def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Attended:
-        """In BNSD. A group of query heads may share each head of the keys and values."""
-        group = head_num // keys.shape[1]
-        scores = queries.float() @ keys.float().repeat_interleave(group, 1).transpose(-1, -2)
-        scores = scale * (scores if pse is None else scores + pse)
-        if atten_mask is not None:
-            hidden = _hidden(scores, atten_mask, sparse_mode, pre_tockens, next_tockens)
-            scores = scores.masked_fill(hidden, -torch.inf)
-        weights, peak, total = _softmax(scores)
-        weights = torch.dropout(weights, 1 - keep_prob, True)
-        result = weights @ values.float().repeat_interleave(group, 1)
-        return result.to(queries.dtype), peak, total
-
+    results, peaks, totals = [], [], []
     with torch.autocast("npu", enabled=False):
-        if layout == "TND":
-            result, peak, total = _each_sequence(
-                attend,
-                _sequences(query, actual_seq_qlen),
-                _sequences(key, actual_seq_kvlen),
-                _sequences(value, actual_seq_kvlen),
-            )
-        else:
-            key_heads = head_num * key.shape[-1] // query.shape[-1]  # Only H needs this.
-            result, peak, total = attend(
-                _to_bnsd(query, layout, head_num),
-                _to_bnsd(key, layout, key_heads),
-                _to_bnsd(value, layout, key_heads),
-            )
-            result = _from_bnsd(result, layout)
+        for queries, keys, values in layout.sequences(query, key, value):
+            weights = _weigh(queries, keys, options, generator)
+            results.append((weights.softmax * weights.kept) @ values)
+            peaks.append(weights.peak.repeat_interleave(_STATISTICS_WIDTH, -1))
+            totals.append(weights.total.repeat_interleave(_STATISTICS_WIDTH, -1))
+    result = layout.joined(results).to(query.dtype).contiguous()
+    statistics = layout.joined_statistics(peaks), layout.joined_statistics(totals)
     # The last four are a reserved tensor, and the dropout's seed, offset and count.
-    return result.contiguous(), peak, total, query.new_empty(0), 0, 0, 0
+    return result, *statistics, query.new_empty(0), seed, offset, 0
 
 
-def _softmax(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The weights, which are zero in a row that is all hidden, and the device's statistics."""
-    peak = scores.detach().amax(-1, keepdim=True).clamp(min=torch.finfo(torch.float32).min)
+@formula("npu::npu_fusion_attention_grad")
+def fusion_attention_grad(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    grad: Tensor,
+    head_num: int,
+    input_layout: str,
+    *,
+    pse: Tensor | None = None,
+    atten_mask: Tensor | None = None,
+    scale_value: float = 1.0,
+    keep_prob: float = 1.0,
+    pre_tockens: int = _NO_LIMIT,
+    next_tockens: int = _NO_LIMIT,
+    seed: int = 0,
+    offset: int = 0,
+    actual_seq_qlen: list[int] | None = None,
+    actual_seq_kvlen: list[int] | None = None,
+    sparse_mode: int = 0,
+    **not_needed: Any,
+) -> tuple[Tensor | None, ...]:
+    """It works the weights out again, and so needs none of the statistics that forward saved."""
+    layout = Layout(input_layout, head_num, query, actual_seq_qlen, actual_seq_kvlen)
+    options = _Options(
+        pse, atten_mask, scale_value, keep_prob, pre_tockens, next_tockens, sparse_mode
+    )
+    generator = _generator(query.device, seed, offset)
+
+    query_grads, key_grads, value_grads = [], [], []
+    with torch.autocast("npu", enabled=False):
+        sequences = zip(layout.sequences(query, key, value), layout.like_queries(grad))
+        for (queries, keys, values), grads in sequences:
+            weights = _weigh(queries, keys, options, generator)
+            pulls = (grads @ values.mT) * weights.kept
+            mean_pull = (pulls * weights.softmax).sum(-1, keepdim=True)
+            score_grads = scale_value * weights.softmax * (pulls - mean_pull)
+            query_grads.append(score_grads @ keys)
+            key_grads.append(layout.summed_over_groups(score_grads.mT @ queries, key))
+            value_grad = (weights.softmax * weights.kept).mT @ grads
+            value_grads.append(layout.summed_over_groups(value_grad, key))
+    gradients: list[Tensor | None] = [
+        layout.joined(query_grads).to(query.dtype),
+        layout.joined(key_grads).to(key.dtype),
+        layout.joined(value_grads).to(value.dtype),
+        None if pse is None else score_grads.sum_to_size(pse.shape).to(pse.dtype),
+    ]
+    if len(schema_of("npu::npu_fusion_attention_grad").returns) > len(gradients):
+        gradients.append(None)  # Later releases have one for `sink`.
+    return tuple(gradients)
+
+
+def _draw_seed(device: torch.device) -> tuple[int, int]:
+    """The seed and offset of the device's generator, which moves on."""
+    generator = torch.npu.default_generators[device.index]
+    offset = generator.get_offset()
+    generator.set_offset(offset + 4)
+    return generator.initial_seed() % 2**63, offset
+
+
+def _generator(device: torch.device, seed: int, offset: int) -> torch.Generator:
+    """Each sequence draws from it in turn, so its seed must not lead into another call's draws."""
+    return torch.Generator(device).manual_seed(hash((seed, offset)) % 2**63)
+
+
+def _weigh(
+    queries: Tensor, keys: Tensor, options: _Options, generator: torch.Generator
+) -> _Weights:
+    """The weights are zero in a row that is all hidden."""
+    scores = queries @ keys.mT
+    scores = options.scale * (scores if options.pse is None else scores + options.pse)
+    if options.mask is not None:
+        scores = scores.masked_fill(_hidden(scores, options.mask, options), -torch.inf)
+    # With this column, a row has a largest score even if there are no keys.
+    lowest = torch.finfo(torch.float32).min
+    peak = torch.nn.functional.pad(scores.detach(), (0, 1), value=lowest).amax(-1, keepdim=True)
     weights = (scores - peak).exp()
     total = weights.sum(-1, keepdim=True)
-    return (
-        weights / total.clamp(min=1),
-        peak.repeat_interleave(_STATISTICS_WIDTH, -1),
-        total.detach().repeat_interleave(_STATISTICS_WIDTH, -1),
-    )
+    kept: Tensor | float = 1.0
+    if options.keep_prob < 1:
+        draws = torch.empty_like(weights).bernoulli_(options.keep_prob, generator=generator)
+        kept = draws / options.keep_prob if options.keep_prob else draws
+    return _Weights(weights / total.clamp(min=1), kept, peak, total.detach())
 
 
-def _hidden(scores: Tensor, mask: Tensor, mode: int, before: int, after: int) -> Tensor:
+def _hidden(scores: Tensor, mask: Tensor, options: _Options) -> Tensor:
     """Modes 2 to 4 are given a fixed triangle as the mask, and say by themselves what to hide."""
+    mode = options.sparse_mode
     rows, columns = scores.shape[-2:]
     if mode == 1:
         return mask[..., :rows, :columns].bool()
@@ -115,37 +229,7 @@ def _hidden(scores: Tensor, mask: Tensor, mode: int, before: int, after: int) ->
         ahead = ahead - (columns - rows)
     if mode in (2, 3):
         return ahead > 0
-    outside_the_band = (ahead > after) | (ahead < -before)
+    outside_the_band = (ahead > options.after) | (ahead < -options.before)
     if mode == 4:
         return outside_the_band
     return outside_the_band | mask[..., :rows, :columns].bool()
-
-
-def _sequences(packed: Tensor, ends: list[int] | None) -> list[Tensor]:
-    """Each sequence of a TND tensor, as a batch of one in BNSD."""
-    if not ends or ends[-1] != len(packed):
-        raise RuntimeError("npu_fusion_attention: in TND, the lengths must be running totals of T")
-    return [sequence.transpose(0, 1)[None] for sequence in packed.tensor_split(ends[:-1])]
-
-
-def _each_sequence(
-    attend: Attend, queries: list[Tensor], keys: list[Tensor], values: list[Tensor]
-) -> Attended:
-    results, peaks, totals = zip(*map(attend, queries, keys, values))
-    return _to_tnd(results), _to_tnd(peaks), _to_tnd(totals)
-
-
-def _to_tnd(sequences: tuple[Tensor, ...]) -> Tensor:
-    return torch.cat(sequences, 2)[0].transpose(0, 1)
-
-
-def _to_bnsd(tensor: Tensor, layout: str, heads: int) -> Tensor:
-    if "H" in layout:
-        tensor = tensor.unflatten(-1, (heads, -1))
-    axes = layout.replace("H", "ND")
-    return tensor.permute([axes.index(axis) for axis in "BNSD"])
-
-
-def _from_bnsd(tensor: Tensor, layout: str) -> Tensor:
-    tensor = tensor.permute(["BNSD".index(axis) for axis in layout.replace("H", "ND")])
-    return tensor.flatten(-2) if "H" in layout else tensor

@@ -18,6 +18,18 @@ def rotary_mul(
     return (x.float() * cos + turned.float() * sin).to(x.dtype)
 
 
+@formula("npu::npu_rotary_mul_backward")
+def rotary_mul_backward(
+    grad: Tensor, x: Tensor, cos: Tensor, sin: Tensor, rotary_mode: str = "half"
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Turning back by a quarter is turning on by a quarter, and negating."""
+    grad = grad.float()
+    x_grad = grad * cos - _quarter_turn(grad * sin, rotary_mode)
+    cos_grad = (grad * x).sum_to_size(cos.shape)
+    sin_grad = (grad * _quarter_turn(x, rotary_mode)).sum_to_size(sin.shape)
+    return x_grad.to(x.dtype), cos_grad.to(cos.dtype), sin_grad.to(sin.dtype)
+
+
 def _quarter_turn(x: Tensor, mode: str) -> Tensor:
     """Multiply by i. The real and imaginary parts are the two halves, or alternate."""
     shape, axis = ((2, -1), -2) if mode == "half" else ((-1, 2), -1)

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "runtime/tensor.h"
+#include "runtime/trial.h"
 #include "torch_npu.h"
 
 namespace sim {
@@ -25,27 +26,6 @@ struct Operand {
   bool was_resized = false;
 };
 
-static bool is_on_npu(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.device().type() == c10::kPrivateUse1;
-}
-
-// Batch normalisation updates its running statistics without declaring it.
-static bool is_written(const c10::Argument& parameter) {
-  bool is_declared = parameter.alias_info() && parameter.alias_info()->isWrite();
-  return is_declared || parameter.name().starts_with("running_");
-}
-
-// The first operand's device, or else the one that a factory is given.
-static c10::Device device_of(const Stack& arguments) {
-  for (const at::Tensor& tensor : tensors_in(arguments)) {
-    if (is_on_npu(tensor)) return tensor.device();
-  }
-  auto is_device = [](const IValue& value) { return value.isDevice(); };
-  c10::Device named = std::find_if(arguments.begin(), arguments.end(), is_device)->toDevice();
-  if (named.has_index()) return named;
-  return at::empty({0}, at::TensorOptions(named)).device();
-}
-
 // As on a device, the host may give numbers, indices and lengths, and nothing else.
 static void check_operand(const at::Tensor& tensor, const c10::Argument& parameter,
                           c10::Device device, bool is_index, const c10::OperatorHandle& op) {
@@ -57,15 +37,8 @@ static void check_operand(const at::Tensor& tensor, const c10::Argument& paramet
               op.schema().name(), ")");
 }
 
-// A storage that torch_npu did not allocate is of torch's own class, and has no format to read.
-static bool is_private(const at::Tensor& tensor) {
-  if (!is_on_npu(tensor)) return false;
-  const c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
-  if (typeid(storage) == typeid(c10::StorageImpl)) return false;
-  return !is_base_format(at_npu::native::get_npu_format(tensor));
-}
-
-// A CPU tensor over the same memory. A host operand is read now, as it may change.
+// A CPU tensor over the same memory, until a kernel resizes it. A host operand is read now, as it
+// may change.
 static at::Tensor on_host(const at::Tensor& tensor) {
   if (!tensor.defined()) return tensor;
   if (!tensor.numel()) return at::detail::empty_cpu(tensor.sizes(), tensor.scalar_type());
@@ -75,7 +48,8 @@ static at::Tensor on_host(const at::Tensor& tensor) {
               " bytes of its storage, which has ", tensor.storage().nbytes());
   size_t skipped = tensor.storage_offset() * tensor.element_size();
   char* start = reach(tensor.storage().data()) + skipped;
-  c10::Storage storage({}, needed - skipped, at::DataPtr(start, at::kCPU));
+  c10::Storage storage({}, needed - skipped, at::DataPtr(start, at::kCPU), c10::GetCPUAllocator(),
+                       /*resizable=*/true);
   if (tensor.is_cpu()) {
     storage = c10::Storage({}, needed - skipped, c10::GetCPUAllocator());
     memcpy(storage.mutable_data(), start, storage.nbytes());
@@ -113,16 +87,7 @@ static at::Generator draw_generator(const IValue& given, c10::Device device) {
   return at::detail::createCPUGenerator(mixed);
 }
 
-static bool takes_generator(const c10::Argument& parameter) {
-  c10::TypePtr type = parameter.type();
-  if (auto optional = type->cast<c10::OptionalType>()) type = optional->getElementType();
-  return type->kind() == c10::TypeKind::GeneratorType;
-}
-
-static Stream* current_stream(c10::Device device) {
-  c10_npu::NPUStream stream{c10::impl::getDeviceGuardImpl(device.type())->getStream(device)};
-  return static_cast<Stream*>(stream.stream());
-}
+static Stream* current_stream(c10::Device device) { return drain_queue(current_stream_of(device)); }
 
 // Checks the arguments, and changes them into what the CPU kernel takes.
 static std::vector<Operand> prepare(const c10::OperatorHandle& op, Stack& arguments,
@@ -148,12 +113,21 @@ static std::vector<Operand> prepare(const c10::OperatorHandle& op, Stack& argume
 // results in `call`.
 static std::shared_ptr<const Plan> run_now(const c10::OperatorHandle& op, const Stack& arguments,
                                            c10::Device device, Stack& call) {
+  if (current_trial) give_up_trial();
   int status = synchronize(end_of(current_stream(device)));
-  TORCH_CHECK(status == kOk, "a queued operator failed: ", recent_error);
+  // It is no c10::Error, so that nothing takes it for a fault of this call and tries another way.
+  if (status != kOk) throw std::runtime_error("a queued operator failed: " + recent_error);
   call = on_host(arguments);
   std::vector<at::Tensor> host_operands = tensors_in(call);
   call_on_cpu(op, call);
   return std::make_shared<Plan>(host_operands, call);
+}
+
+// `addbmm_` broadcasts the operand that it writes, so it must read that before it is resized.
+static bool resizes_an_input(const c10::OperatorHandle& op, const std::vector<Operand>& operands,
+                             const Plan& plan) {
+  if (!op.schema().name().ends_with('_') || operands.empty()) return false;
+  return operands[0].plain.sizes() != at::IntArrayRef(plan.operand_sizes[0]);
 }
 
 static void resize_outputs(std::vector<Operand>& operands, const Plan& plan) {
@@ -211,7 +185,7 @@ static void store(const c10::OperatorHandle& op, const Stack& returned,
   for (size_t i = 0; i < targets.size(); ++i) {
     if (!targets[i].defined()) continue;
     TORCH_CHECK(results.size() == targets.size() && results[i].sizes() == targets[i].sizes(),
-                op.schema().name(), " is not modelled, as its shape depends on its values");
+                op.schema().name(), ", whose shape depends on its values,", kIsNotModelled);
     targets[i].copy_(results[i]);
   }
 }
@@ -232,7 +206,7 @@ void launch_cpu_kernel(const c10::OperatorHandle& op, Stack* stack) {
 
   Stack call;
   std::shared_ptr<const Plan> plan = rehearse(op, arguments);
-  bool has_run = plan == nullptr;
+  bool has_run = plan == nullptr || resizes_an_input(op, operands, *plan);
   if (has_run) plan = run_now(op, arguments, device, call);
 
   resize_outputs(operands, *plan);

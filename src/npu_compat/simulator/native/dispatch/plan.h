@@ -1,29 +1,10 @@
 // What an operator returns, learnt before it runs so that it can be queued.
 #pragma once
-#include <ATen/core/dispatch/Dispatcher.h>
-
 #include <memory>
 
+#include "tensors.h"
+
 namespace sim {
-
-using c10::IValue;
-using torch::jit::Stack;
-
-// Replaces each tensor in a value, which may be a list.
-template <class Function>
-void map_tensors(IValue& value, Function&& function) {
-  if (value.isTensor()) {
-    value = function(value.toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
-    auto list = value.toList().copy();
-    for (size_t i = 0; i < list.size(); ++i) {
-      if (list.get(i).isTensor()) list.set(i, function(list.get(i).toTensor()));
-    }
-    value = list;
-  }
-}
-
-std::vector<at::Tensor> tensors_in(const Stack& stack);
 
 struct Plan {
   struct Result {

@@ -3,6 +3,7 @@
 #pragma once
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "runtime/streams.h"
 
@@ -22,3 +23,16 @@ namespace at_npu::native {
 int64_t get_npu_format(const at::Tensor& tensor);
 at::Tensor npu_format_cast(const at::Tensor& tensor, int64_t format);
 }  // namespace at_npu::native
+
+namespace sim {
+
+inline c10::Stream current_stream_of(c10::Device device) {
+  return c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
+}
+
+// Hands the runtime all that torch_npu has queued, and gives the runtime's own stream.
+inline Stream* drain_queue(c10::Stream stream) {
+  return static_cast<Stream*>(c10_npu::NPUStream{stream}.stream());
+}
+
+}  // namespace sim

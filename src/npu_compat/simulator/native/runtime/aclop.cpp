@@ -1,8 +1,10 @@
 // The older operator interface. torch_npu's own copies use it for private formats, and in JIT mode.
 #include <ATen/ops/constant_pad_nd.h>
 
+#include "chip.h"
+#include "stand_ins.h"
 #include "streams.h"
-#include "tensor.h"
+#include "trial.h"
 
 namespace sim {
 
@@ -58,7 +60,7 @@ static at::Tensor pad(Inputs inputs) {
 
 // It writes its first input, and leaves nothing more to write.
 static at::Tensor view_copy(Inputs inputs) {
-  TORCH_CHECK(is_base_format(inputs[0].format), "ViewCopy into a private format is not modelled");
+  TORCH_CHECK(is_base_format(inputs[0].format), "ViewCopy into a private format", kIsNotModelled);
   strided(inputs, 0).copy_(strided(inputs, 4));
   return at::empty({0});
 }
@@ -131,15 +133,28 @@ int aclDestroyDataBuffer(Buffer* buffer) {
   return kOk;
 }
 
+// The compiler's checks are not public. Only a dtype that the chip lacks altogether is refused.
+static void try_in_jit_mode(const char* name, const std::vector<Description*>& inputs) {
+  current_trial->is_inconclusive = true;
+  for (const Rule& rule : rules_for("jit")) {
+    for (const Description* input : inputs) {
+      if (current_trial->refusal.empty())
+        current_trial->refusal = objection(name, rule, input->type, 0);
+    }
+  }
+}
+
 // It never returns an error: torch_npu would then drop every later operator in silence.
 int aclopCompileAndExecute(const char* name, int input_count, Description** descriptions,
                            Buffer** buffers, int, Description** outputs, Buffer** output_buffers,
                            void*, int, int, const char*, Stream* stream) {
   auto found = single_operators.find(name);
   if (found == single_operators.end()) {
-    enqueue_failure(stream, std::string(name) + " is not modelled");
+    if (current_trial) try_in_jit_mode(name, {descriptions, descriptions + input_count});
+    fail_unless_in_trial(stream, name);
     return kOk;
   }
+  if (current_trial) return kOk;
   std::vector<Stored> inputs;
   std::vector<at::Tensor> from_host;  // The caller frees these when this returns.
   for (int i = 0; i < input_count; ++i) {

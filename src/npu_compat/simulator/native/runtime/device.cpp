@@ -33,8 +33,9 @@ static const Chip& chip() {
 }
 
 // A process holds memory on each device that it has opened, until it ends.
+static std::atomic<bool> is_open[kMostDevices];
+
 static void open_device(int device) {
-  static std::atomic<bool> is_open[kMostDevices];
   if (!is_open[device].exchange(true)) count("opened_devices");
 }
 
@@ -128,6 +129,12 @@ int aclrtSetDevice(int device) {
 int aclrtGetDevice(int* device) {
   if (current_device < 0) return kNoContext;
   *device = current_device;
+  return kOk;
+}
+
+int aclrtGetPrimaryCtxState(int device, uint32_t*, int* is_active) {
+  if (device < 0 || device >= device_count()) return kBadDevice;
+  *is_active = is_open[device];
   return kOk;
 }
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "streams.h"
+#include "trial.h"
 
 namespace sim {
 
@@ -13,6 +14,8 @@ struct Event {
   using Time = std::chrono::steady_clock::time_point;
 
   bool keeps_time;
+  // A trial goes round torch_npu's queue, so it destroys events that queued work still names.
+  bool is_never_freed = current_trial != nullptr;
   std::shared_ptr<Time> time = std::make_shared<Time>();
   std::mutex mutex;
   Mark recorded;
@@ -36,7 +39,7 @@ int aclrtCreateEventExWithFlag(Event** event, uint32_t flags) {
 }
 int aclrtCreateEvent(Event** event) { return aclrtCreateEventWithFlag(event, kKeepsTime); }
 int aclrtDestroyEvent(Event* event) {
-  delete event;
+  if (!event->is_never_freed) delete event;
   return kOk;
 }
 

@@ -3,6 +3,8 @@
 
 #include <random>
 
+#include "chip.h"
+#include "findings.h"
 #include "ranks.h"
 #include "streams.h"
 #include "tensor.h"
@@ -17,7 +19,30 @@ struct Communicator {
   Mark last;
 };
 
-enum Reduction { kSum, kProduct, kMaximum, kMinimum };
+// A rule for a collective has one of these as its position.
+enum Reduction { kSum, kProduct, kMaximum, kMinimum, kNoReduction };
+
+// From HCCL's code for a dtype to CANN's. Any other has one byte.
+static int cann_code_of(int hccl_type) {
+  static const std::map<int, int> codes = {{0, 2},  {1, 6}, {2, 3}, {3, 1}, {4, 0},   {5, 9},
+                                           {6, 10}, {7, 4}, {8, 7}, {9, 8}, {10, 11}, {11, 27}};
+  return codes.count(hccl_type) ? codes.at(hccl_type) : -1;
+}
+
+// Whether the call is not to run. It fails on its stream, as an error returned here would make
+// torch_npu drop every later operator.
+static bool is_refused(const std::string& function, int hccl_type, int reduction, Stream* stream) {
+  for (const Rule& rule : rules_for(function)) {
+    if (rule.position != reduction) continue;
+    std::string refusal = objection(function, rule, cann_code_of(hccl_type), 0);
+    if (refusal.empty()) continue;
+    record_later({"refused", function, refusal});
+    if (!is_strict()) return false;
+    enqueue_failure(stream, "HCCL_E_NOT_SUPPORT: " + refusal + kAsTheChipWould);
+    return true;
+  }
+  return false;
+}
 
 // `parts` has a row from each rank.
 static at::Tensor combine(const at::Tensor& parts, int reduction) {
@@ -29,12 +54,8 @@ static at::Tensor combine(const at::Tensor& parts, int reduction) {
 }
 
 struct Collective {
-  Collective(Communicator* communicator, int hccl_type) : ranks(communicator->ranks) {
-    // From HCCL's code for a dtype to CANN's.
-    static const std::map<int, int> codes = {{0, 2},  {1, 6}, {2, 3}, {3, 1},   {4, 0},  {5, 9},
-                                             {6, 10}, {8, 7}, {9, 8}, {10, 11}, {11, 27}};
-    dtype = codes.count(hccl_type) ? dtype_of(codes.at(hccl_type)) : at::kByte;
-  }
+  Collective(Communicator* communicator, int hccl_type)
+      : ranks(communicator->ranks), dtype(dtype_of(cann_code_of(hccl_type))) {}
 
   // Every rank, this one included.
   c10::integer_range<int> peers() const { return {0, ranks->size}; }
@@ -85,6 +106,17 @@ struct Transfer {
   int peer;
 };
 
+static int exchange(const std::vector<Transfer>& transfers, Communicator* comm, Stream* stream) {
+  Collective all(comm, 0);
+  for (const Transfer& transfer : transfers) {
+    Message message =
+        Collective(comm, transfer.type).part(transfer.peer, transfer.buffer, transfer.count, 0);
+    std::vector<Message>& messages = transfer.is_receive ? all.receives : all.sends;
+    messages.push_back(message);
+  }
+  return launch(all, comm, stream);
+}
+
 extern "C" {
 
 SUCCEEDS(HcclSetConfig)
@@ -126,6 +158,7 @@ int HcclGetCommName(Communicator* comm, char* name) {
 
 int HcclAllReduce(void* in, void* out, uint64_t count, int type, int op, Communicator* comm,
                   Stream* stream) {
+  if (is_refused(__func__, type, op, stream)) return kOk;
   Collective collective(comm, type);
   for (int peer : collective.peers()) collective.send(peer, in, count);
   collective.reduce(out, count, op);
@@ -134,6 +167,7 @@ int HcclAllReduce(void* in, void* out, uint64_t count, int type, int op, Communi
 
 int HcclReduce(void* in, void* out, uint64_t count, int type, int op, int root, Communicator* comm,
                Stream* stream) {
+  if (is_refused(__func__, type, op, stream)) return kOk;
   Collective collective(comm, type);
   collective.send(root, in, count);
   if (comm->ranks->rank == root) collective.reduce(out, count, op);
@@ -142,6 +176,7 @@ int HcclReduce(void* in, void* out, uint64_t count, int type, int op, int root, 
 
 int HcclReduceScatter(void* in, void* out, uint64_t count, int type, int op, Communicator* comm,
                       Stream* stream) {
+  if (is_refused(__func__, type, op, stream)) return kOk;
   Collective collective(comm, type);
   for (int peer : collective.peers()) collective.send(peer, in, count, peer * count);
   collective.reduce(out, count, op);
@@ -150,6 +185,7 @@ int HcclReduceScatter(void* in, void* out, uint64_t count, int type, int op, Com
 
 int HcclReduceScatterV(void* in, uint64_t* counts, uint64_t* starts, void* out, uint64_t count,
                        int type, int op, Communicator* comm, Stream* stream) {
+  if (is_refused(__func__, type, op, stream)) return kOk;
   Collective collective(comm, type);
   for (int peer : collective.peers()) collective.send(peer, in, counts[peer], starts[peer]);
   collective.reduce(out, count, op);
@@ -158,6 +194,7 @@ int HcclReduceScatterV(void* in, uint64_t* counts, uint64_t* starts, void* out, 
 
 int HcclBroadcast(void* buffer, uint64_t count, int type, int root, Communicator* comm,
                   Stream* stream) {
+  if (is_refused(__func__, type, kNoReduction, stream)) return kOk;
   Collective collective(comm, type);
   if (comm->ranks->rank == root) {
     for (int peer : collective.peers()) collective.send(peer, buffer, count);
@@ -168,6 +205,7 @@ int HcclBroadcast(void* buffer, uint64_t count, int type, int root, Communicator
 
 int HcclScatter(void* in, void* out, uint64_t count, int type, int root, Communicator* comm,
                 Stream* stream) {
+  if (is_refused(__func__, type, kNoReduction, stream)) return kOk;
   Collective collective(comm, type);
   if (comm->ranks->rank == root) {
     for (int peer : collective.peers()) collective.send(peer, in, count, peer * count);
@@ -178,6 +216,7 @@ int HcclScatter(void* in, void* out, uint64_t count, int type, int root, Communi
 
 int HcclAllGather(void* in, void* out, uint64_t count, int type, Communicator* comm,
                   Stream* stream) {
+  if (is_refused(__func__, type, kNoReduction, stream)) return kOk;
   Collective collective(comm, type);
   for (int peer : collective.peers()) {
     collective.send(peer, in, count);
@@ -188,6 +227,7 @@ int HcclAllGather(void* in, void* out, uint64_t count, int type, Communicator* c
 
 int HcclAllGatherV(void* in, uint64_t count, void* out, uint64_t* counts, uint64_t* starts,
                    int type, Communicator* comm, Stream* stream) {
+  if (is_refused(__func__, type, kNoReduction, stream)) return kOk;
   Collective collective(comm, type);
   for (int peer : collective.peers()) {
     collective.send(peer, in, count);
@@ -198,6 +238,7 @@ int HcclAllGatherV(void* in, uint64_t count, void* out, uint64_t* counts, uint64
 
 int HcclAlltoAll(void* in, uint64_t in_count, int type, void* out, uint64_t out_count, int,
                  Communicator* comm, Stream* stream) {
+  if (is_refused(__func__, type, kNoReduction, stream)) return kOk;
   Collective collective(comm, type);
   for (int peer : collective.peers()) collective.send(peer, in, in_count, peer * in_count);
   for (int peer : collective.peers()) collective.receive(peer, out, out_count, peer * out_count);
@@ -207,6 +248,7 @@ int HcclAlltoAll(void* in, uint64_t in_count, int type, void* out, uint64_t out_
 int HcclAlltoAllV(void* in, uint64_t* in_counts, uint64_t* in_starts, int type, void* out,
                   uint64_t* out_counts, uint64_t* out_starts, int, Communicator* comm,
                   Stream* stream) {
+  if (is_refused(__func__, type, kNoReduction, stream)) return kOk;
   Collective collective(comm, type);
   for (int peer : collective.peers()) collective.send(peer, in, in_counts[peer], in_starts[peer]);
   for (int peer : collective.peers())
@@ -215,25 +257,22 @@ int HcclAlltoAllV(void* in, uint64_t* in_counts, uint64_t* in_starts, int type, 
 }
 
 int HcclBatchSendRecv(Transfer* transfers, uint32_t length, Communicator* comm, Stream* stream) {
-  Collective all(comm, 0);
   for (uint32_t i = 0; i < length; ++i) {
-    const Transfer& transfer = transfers[i];
-    Message message =
-        Collective(comm, transfer.type).part(transfer.peer, transfer.buffer, transfer.count, 0);
-    std::vector<Message>& messages = transfer.is_receive ? all.receives : all.sends;
-    messages.push_back(message);
+    if (is_refused(__func__, transfers[i].type, kNoReduction, stream)) return kOk;
   }
-  return launch(all, comm, stream);
+  return exchange({transfers, transfers + length}, comm, stream);
 }
 
 int HcclSend(void* in, uint64_t count, int type, int to, Communicator* comm, Stream* stream) {
+  if (is_refused(__func__, type, kNoReduction, stream)) return kOk;
   Transfer transfer{false, in, count, type, to};
-  return HcclBatchSendRecv(&transfer, 1, comm, stream);
+  return exchange({transfer}, comm, stream);
 }
 
 int HcclRecv(void* out, uint64_t count, int type, int from, Communicator* comm, Stream* stream) {
+  if (is_refused(__func__, type, kNoReduction, stream)) return kOk;
   Transfer transfer{true, out, count, type, from};
-  return HcclBatchSendRecv(&transfer, 1, comm, stream);
+  return exchange({transfer}, comm, stream);
 }
 
 }  // extern "C"

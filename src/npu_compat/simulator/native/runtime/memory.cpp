@@ -12,6 +12,7 @@
 #include <optional>
 
 #include "streams.h"
+#include "trial.h"
 
 namespace sim {
 
@@ -194,6 +195,8 @@ int aclrtFreeHost(void* pointer) {
 }
 
 int aclrtMemcpy(void* to, size_t room, const void* from, size_t size, int kind) {
+  if (current_trial && kind == kDeviceToHost) give_up_trial();
+  if (current_trial) return kOk;
   if (size > room || (size && !(to && from))) return kBadParameter;
   if (kind == kDeviceToHost) {
     count(is_pinned(to) ? "d2h_pinned_bytes" : "d2h_pageable_bytes", size);
@@ -207,6 +210,7 @@ int aclrtMemcpy(void* to, size_t room, const void* from, size_t size, int kind) 
 
 // As on an NPU, a copy to or from pageable memory does not return before it is done.
 int aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t size, int kind, Stream* on) {
+  if (current_trial) return aclrtMemcpy(to, room, from, size, kind);
   if (size > room) return kBadParameter;
   Mark mark = enqueue(on, [=] { aclrtMemcpy(to, room, from, size, kind); });
   bool reads_pageable = kind == kHostToDevice && !is_pinned(from);
@@ -216,7 +220,7 @@ int aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t size, int k
 }
 
 int aclrtMemset(void* pointer, size_t, int value, size_t size) {
-  memset(reach(pointer), value, size);
+  if (!current_trial) memset(reach(pointer), value, size);
   return kOk;
 }
 

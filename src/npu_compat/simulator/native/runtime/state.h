@@ -8,7 +8,11 @@ namespace sim {
 constexpr int kOk = 0, kBadFile = 100003, kBadParameter = 107000, kBadDevice = 107001;
 constexpr int kNoContext = 107002, kUnsupported = 207000, kOutOfMemory = 207001;
 constexpr int kOperatorFailed = 507015, kDriverError = 507899;
+constexpr int kBadArgument = 161002;
 constexpr int kMostDevices = 16;
+
+// Ends each message about a gap, so that nobody takes it for a fault of their own.
+constexpr char kIsNotModelled[] = " is not modelled by npu-compat's simulator";
 
 // Global state is never destroyed: torch_npu calls in during static destruction.
 template <class T>

@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "trial.h"
+
 namespace sim {
 
 using Clock = std::chrono::steady_clock;
@@ -37,6 +39,7 @@ struct Stream {
 static auto& queues_mutex = immortal<std::mutex>();
 static auto& streams = immortal<std::vector<Stream*>>();
 static Stream* default_streams[kMostDevices];
+static thread_local Stream* stream_to_reuse = nullptr;
 static std::string* failures = new std::string[kMostDevices];
 
 // A forked child has none of the threads, so it must find nothing to wait for.
@@ -126,6 +129,7 @@ uint64_t work_ever_queued() {
 }
 
 Mark enqueue(Stream* stream, Work work) {
+  if (current_trial) return {};
   Lock lock(queues_mutex);
   stream = or_default(stream);
   if (!stream->queued) {
@@ -176,6 +180,7 @@ void finish_all() {
 }
 
 static int report(int device) {
+  if (current_trial) return kOk;
   count("syncs");
   Lock lock(queues_mutex);
   if (failures[device].empty()) return kOk;
@@ -198,7 +203,7 @@ SUCCEEDS(aclrtSetStreamOverflowSwitch)
 
 int aclrtCreateStream(Stream** stream) {
   Lock lock(queues_mutex);
-  *stream = new_stream();
+  *stream = stream_to_reuse ? std::exchange(stream_to_reuse, nullptr) : new_stream();
   return kOk;
 }
 int aclrtCreateStreamWithConfig(Stream** stream) { return aclrtCreateStream(stream); }
@@ -227,6 +232,9 @@ int aclrtDeviceTaskAbort(int device) {
   failures[device].clear();
   return kOk;
 }
+
+// The next stream that this thread creates is this one again.
+void simulator_reuse_stream(Stream* stream) { stream_to_reuse = stream; }
 
 void simulator_queue_failure(Stream* stream, const char* message) {
   enqueue_failure(stream, message);

@@ -1,0 +1,73 @@
+"""Which line of the user's own code has led to the operator that is running."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import sysconfig
+import threading
+import traceback
+from pathlib import Path
+from types import FrameType
+from typing import Literal, NamedTuple
+
+#: Whose file it is. torch, torch_npu, this package and Python itself are all "plumbing".
+_Owner = Literal["user", "library", "plumbing"]
+_LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+_TYPED_CODE = ("<string>", "<stdin>", "<ipython", "<python-input")
+
+
+class Caller(NamedTuple):
+    #: As `file:line`. It is a library's if the user has no code on the stack.
+    line: str
+    #: The line of a library that lies between, such as a model's in transformers, or "".
+    library_line: str
+    #: Printing a tensor calls operators too, which are none of the user's doing.
+    is_printing: bool
+
+
+def find() -> Caller:
+    frames = _frames_from(sys._getframe())
+    if all(_owner_of(frame.f_code.co_filename) != "user" for frame in frames):
+        frames += _frames_of_backwards_caller()
+    #: For each owner, the line that is nearest to the operator.
+    lines: dict[_Owner, str] = {}
+    for frame in frames:
+        file = frame.f_code.co_filename
+        lines.setdefault(_owner_of(file), f"{file}:{frame.f_lineno}")
+        if "user" in lines:
+            break
+    is_printing = any(frame.f_code.co_filename.endswith("/_tensor_str.py") for frame in frames)
+    if "user" in lines:
+        return Caller(lines["user"], lines.get("library", ""), is_printing)
+    return Caller(lines.get("library", "<unknown>:0"), "", is_printing)
+
+
+def _frames_from(innermost: FrameType) -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_stack(innermost)]
+
+
+def _frames_of_backwards_caller() -> list[FrameType]:
+    """Autograd works on a thread of its own, while the one that called `backward` waits."""
+    for thread, innermost in sys._current_frames().items():
+        is_waiting = "/torch/autograd/" in innermost.f_code.co_filename
+        if is_waiting and thread != threading.get_ident():
+            return _frames_from(innermost)
+    return []
+
+
+@functools.cache
+def _owner_of(file: str) -> _Owner:
+    if file.startswith("<"):
+        return "user" if file.startswith(_TYPED_CODE) else "plumbing"
+    path = Path(os.path.abspath(file))
+    for name in "torch", "torch_npu", "npu_compat":
+        if path.is_relative_to(sys.modules[name].__path__[0]):
+            return "plumbing"
+    if any(folder in path.parts for folder in _LIBRARY_FOLDERS):
+        return "library"
+    is_pythons = any(
+        path.is_relative_to(sysconfig.get_path(kind)) for kind in ("stdlib", "scripts")
+    )
+    return "plumbing" if is_pythons else "user"

@@ -1,0 +1,75 @@
+"""The simulator's two libraries, and what Python tells them as a process starts."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import functools
+import os
+
+from ..helpers import chips, torch
+from . import report
+
+#: HCCL's order for them. A collective that reduces nothing has the last.
+_REDUCTIONS = ("sum", "prod", "max", "min", "any")
+
+
+def runtime() -> ctypes.CDLL:
+    """What stands in for CANN. torch_npu has loaded it."""
+    return ctypes.CDLL("libascendcl.so", os.RTLD_NOLOAD)
+
+
+@functools.cache
+def kernels() -> ctypes.CDLL:
+    return ctypes.CDLL("libsimulator_kernels.so")
+
+
+def set_strict(is_strict: bool) -> None:
+    runtime().simulator_set_strict(is_strict)
+
+
+def describe_chip(chip: chips.Chip) -> None:
+    add_rule = runtime().simulator_add_rule
+    for function, entry in chip.operators.items():
+        for argument in entry["arguments"]:
+            add_rule(
+                function.encode(),
+                argument["name"].encode(),
+                argument["position"],
+                argument.get("takes", "*").encode(),
+                argument.get("lacks", "").encode(),
+                argument.get("most_dimensions", 0),
+            )
+    for function, entry in chip.collectives.items():
+        for reduction, dtypes in entry["takes"].items():
+            subject = "the call" if reduction == "any" else f"the reduction {reduction}"
+            position = _REDUCTIONS.index(reduction)
+            add_rule(function.encode(), subject.encode(), position, dtypes.encode(), b"", 0)
+
+
+def _record(kind: bytes, operator: bytes, detail: bytes) -> None:
+    report.record(kind.decode(), operator.decode(), detail.decode(errors="replace"))
+
+
+def _make_direct_stream(device: int) -> int:
+    """To the runtime it is the default stream, so that trials reserve no memory of their own."""
+    runtime().simulator_reuse_stream(ctypes.c_void_p(torch.npu.default_stream(device).npu_stream))
+    stream_id: int = torch.npu.SyncLaunchStream(device).stream_id
+    runtime().simulator_reuse_stream(None)
+    return stream_id
+
+
+# The C++ keeps pointers to these, so they must live as long as it does.
+_RECORD = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p)(_record)
+_MAKE_DIRECT_STREAM = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int)(_make_direct_stream)
+
+
+def start_recording() -> None:
+    runtime().simulator_set_recorder(_RECORD)
+    atexit.register(runtime().simulator_set_recorder, None)
+
+
+def enable_trials() -> None:
+    """A trial needs a stream that goes round torch_npu's queue, which old releases lack."""
+    if hasattr(torch.npu, "SyncLaunchStream"):
+        kernels().simulator_enable_trials(_MAKE_DIRECT_STREAM)

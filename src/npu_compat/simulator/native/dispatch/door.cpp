@@ -1,0 +1,147 @@
+#include "door.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+
+#include "launch.h"
+#include "results.h"
+#include "runtime/findings.h"
+#include "runtime/state.h"
+#include "text.h"
+#include "widen.h"
+
+namespace sim {
+
+static void decompose(const Operator& op, Stack* stack) {
+  // torch_npu's LSTM puts these on the device, where torch's formula would read them in place.
+  if (auto index = op.handle.schema().argumentIndexWithName("batch_sizes")) {
+    TORCH_CHECK_NOT_IMPLEMENTED(arguments_on(*stack, op.handle)[*index].toTensor().is_cpu(),
+                                op.name(), " with batch_sizes on the device", kIsNotModelled);
+  }
+  op.handle.callBoxedForDispatchKey(op.composite_key, *stack);
+}
+
+// Gives the CPU's values, whatever a chip would do.
+static void compute(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
+  const Operator& op = *door.op;
+  Unchecked unchecked;
+  if (op.traits.takes_saved_results) restore_saved_results(op, stack);
+  switch (op.way) {
+    case Way::kFormula:
+      return op.formula->callBoxedForDispatchKey(Key::CompositeExplicitAutograd, *stack);
+    case Way::kCpuKernel:
+      return launch_cpu_kernel(op.handle, stack);
+    case Way::kComposite:
+      return decompose(op, stack);
+    case Way::kTorchNpusComposite:
+      return door.run_torch_npus(keys, stack);
+    case Way::kNone:
+      TORCH_CHECK_NOT_IMPLEMENTED(false, op.name(), kIsNotModelled);
+  }
+}
+
+static void record_fallbacks(const Verdict& verdict) {
+  for (const std::string& name : verdict.fallbacks) {
+    record({"cpu-fallback", name, "torch_npu has no kernel, so it waits and copies both ways"});
+  }
+}
+
+// If the CPU raises too, the call is the user's mistake, and no finding.
+static void compute_and_record(const Door& door, c10::DispatchKeySet keys, Verdict& verdict,
+                               Stack* stack) {
+  const Operator& op = *door.op;
+  if (verdict.error && is_strict()) {
+    record({"refused", op.name(), verdict.refusal});
+    std::rethrow_exception(verdict.error);
+  }
+  {
+    Unchecked unchecked;
+    compute_widening(op, verdict, stack, [&](Stack* call) { compute(door, keys, call); });
+  }
+  if (verdict.error) record({"refused", op.name(), verdict.refusal});
+  record_fallbacks(verdict);
+  conform_results(op, verdict, stack);
+}
+
+static std::shared_ptr<Verdict> check(const Door& door, c10::DispatchKeySet keys,
+                                      const Stack& stack) {
+  record_waiting_findings();
+  Values arguments = arguments_on(stack, door.op->handle);
+  return verdict_for(door, keys, arguments, signature_of(door.op->handle, arguments));
+}
+
+void enter(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
+  const Operator& op = *door.op;
+  if (current_trial) return continue_trial(door, keys, stack);
+  at::AutoDispatchBelowAutograd no_graph;  // A fallback for autograd leaves it on.
+  if (is_unchecked()) return compute(door, keys, stack);
+
+  std::shared_ptr<Verdict> verdict = check(door, keys, *stack);
+  bool really_falls_back = is_strict() && !verdict->fallbacks.empty() && op.way != Way::kFormula;
+  if (verdict->only_composes() && (op.way == Way::kNone || really_falls_back)) {
+    if (op.falls_back) record_fallbacks(*verdict);
+    door.run_torch_npus(keys, stack);
+  } else {
+    compute_and_record(door, keys, *verdict, stack);
+  }
+}
+
+// A trial needs real tensors, and not a subclass, a mode or one of functorch's wrappers.
+static bool has_only_real_tensors(c10::DispatchKeySet keys) {
+  c10::DispatchKeySet below = keys & c10::after_ADInplaceOrView_keyset;
+  below = below.remove(Key::BackendSelect).remove(Key::Conjugate).remove(Key::Negative);
+  return below == c10::DispatchKeySet(Key::PrivateUse1);
+}
+
+// A trial has no gradients, and torch_npu's autograd may lack what torch's has, such as complex
+// ones.
+static void run_torch_npus_autograd(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
+  Stack before = *stack;
+  try {
+    door.run_torch_npus(keys, stack);
+  } catch (const c10::Error& error) {
+    if (!is_strict()) {
+      *stack = before;
+      compute(door, keys, stack);
+    }
+    record({"refused", door.op->name(), first_line_of(error)});
+    if (is_strict()) throw;
+  }
+}
+
+void enter_composite(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
+  const Operator& op = *door.op;
+  if (is_unchecked() || !has_only_real_tensors(keys)) return decompose(op, stack);
+  std::shared_ptr<Verdict> verdict = check(door, keys, *stack);
+  if (verdict->only_composes() && !op.traits.keeps_torchs_autograd) {
+    run_torch_npus_autograd(door, keys, stack);
+  } else {
+    compute_and_record(door, keys, *verdict, stack);
+  }
+}
+
+static bool needs_gradient(Values arguments) {
+  for (const at::Tensor& tensor : tensors_in(arguments)) {
+    if (tensor.defined() && tensor.requires_grad()) return c10::GradMode::is_enabled();
+  }
+  return false;
+}
+
+// A formula is made of torch's operators, so above autograd it has a gradient.
+void enter_formula(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
+  const Operator& op = *door.op;
+  bool may_give_gradient = op.traits.has_own_gradient || !is_strict() || is_unchecked();
+  if (!may_give_gradient || !needs_gradient(arguments_on(*stack, op.handle))) {
+    return door.run_torch_npus(keys, stack);
+  }
+  if (is_unchecked() || !has_only_real_tensors(keys)) return compute(door, keys, stack);
+  compute_and_record(door, keys, *check(door, keys, *stack), stack);
+  if (op.traits.has_own_gradient) return;
+  for (const at::Tensor& result : tensors_in(results_on(*stack, op.handle))) {
+    if (!result.defined() || !result.requires_grad()) continue;
+    result.register_hook([name = op.name()](const at::Tensor&) {
+      record({"refused", name, "torch_npu has no gradient for it"});
+    });
+  }
+}
+
+}  // namespace sim

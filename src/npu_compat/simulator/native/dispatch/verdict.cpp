@@ -1,0 +1,175 @@
+#include "verdict.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/record_function.h>
+#include <c10/core/StreamGuard.h>
+
+#include "launch.h"
+#include "runtime/chip.h"
+#include "runtime/findings.h"
+#include "runtime/tensor.h"
+#include "text.h"
+#include "torch_npu.h"
+
+namespace sim {
+
+// Python gives the id of a stream on which torch_npu calls CANN at once, in the caller's thread.
+static int64_t (*make_direct_stream)(int device) = nullptr;
+
+extern "C" void simulator_enable_trials(int64_t (*function)(int)) { make_direct_stream = function; }
+
+static c10::Stream direct_stream(c10::Device device) {
+  static std::atomic<int64_t> ids[kMostDevices];
+  if (!ids[device.index()]) ids[device.index()] = make_direct_stream(device.index());
+  return c10::Stream(c10::Stream::UNSAFE, device, ids[device.index()]);
+}
+
+// A tensor of its own over the same memory, so that a kernel may resize or recast it at no cost to
+// the caller. The memory is safe, since a trial writes none.
+static at::Tensor ghost_of(const at::Tensor& tensor) {
+  int64_t bytes = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(),
+                                                   tensor.element_size(), tensor.storage_offset());
+  at::Tensor ghost = at::empty({0}, tensor.options());
+  void* memory = const_cast<void*>(tensor.storage().data());
+  ghost.storage().set_data_ptr_noswap(at::DataPtr(memory, tensor.device()));
+  ghost.storage().set_nbytes(bytes);
+  if (tensor.is_contiguous() && tensor.storage_offset() == 0) {
+    ghost.resize_(tensor.sizes());
+  } else {
+    ghost.resize_({bytes / tensor.element_size()});
+  }
+  c10::TensorImpl* impl = ghost.unsafeGetTensorImpl();
+  impl->set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+  impl->_set_conj(tensor.is_conj());
+  impl->_set_neg(tensor.is_neg());
+  return ghost;
+}
+
+static Stack ghosts_of(Values arguments) {
+  Stack ghosts = arguments.vec();
+  for (IValue& value : ghosts) {
+    if (value.isGenerator()) value = value.toGenerator().clone();
+    map_tensors(value, [](const at::Tensor& tensor) {
+      return is_on_npu(tensor) ? ghost_of(tensor) : tensor;
+    });
+  }
+  return ghosts;
+}
+
+// Kernels draw from the device's generator even when they are given none.
+class KeptGenerator {
+ public:
+  explicit KeptGenerator(c10::Device device)
+      : generator_(at_npu::detail::getDefaultNPUGenerator(device.index())),
+        offset_(generator_.get_offset()) {}
+  ~KeptGenerator() { generator_.set_offset(offset_); }
+
+ private:
+  at::Generator generator_;
+  uint64_t offset_;
+};
+
+// The rules that tie a fused operator's arguments together.
+static void check_limits(const Operator& op, const Stack& stack) {
+  if (!op.limits) return;
+  Stack call = arguments_on(stack, op.handle).vec();
+  op.limits->callBoxedForDispatchKey(Key::CompositeExplicitAutograd, call);
+  std::string refusal = call[0].toStringRef();
+  if (refusal.empty()) return;
+  current_trial->refusal = refusal;
+  TORCH_CHECK(false, op.name(), " failed, error code is ", kBadArgument, "\n",
+              as_cann_error(refusal));
+}
+
+static void try_kernel(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
+  if (door.op->falls_back) {
+    current_trial->fallbacks.push_back(door.op->name());
+    launch_cpu_kernel(door.op->handle, stack);  // For its results' shapes.
+  } else {
+    check_limits(*door.op, *stack);
+    door.run_torch_npus(keys, stack);
+  }
+}
+
+void continue_trial(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
+  bool called_cann = std::exchange(current_trial->calls_cann_itself, false);
+  try_kernel(door, keys, stack);
+  current_trial->calls_a_gap |= current_trial->calls_cann_itself && door.op->way == Way::kNone;
+  current_trial->calls_cann_itself = called_cann;
+}
+
+// CANN's refusal stands. Any other error may come of the values that a trial lacks.
+static void note_error(Verdict& verdict, const std::exception& error) {
+  if (verdict.refusal.empty()) {
+    verdict.is_inconclusive |= verdict.guessed_a_shape;
+    if (verdict.is_inconclusive) return;
+    verdict.refusal = first_line_of(error);
+  }
+  verdict.error = std::current_exception();
+}
+
+static Verdict::Result outline_of(const at::Tensor& result) {
+  if (!result.defined() || result.layout() != at::kStrided)
+    return {{}, {}, at::ScalarType::Undefined};
+  return {result.sizes().vec(), result.strides().vec(), result.scalar_type()};
+}
+
+static void run_trial(const Door& door, c10::DispatchKeySet keys, Values arguments,
+                      Verdict& verdict) {
+  c10::Device device = device_of(arguments);
+  c10::DeviceGuard on_device(device);
+  c10::Stream own_stream = current_stream_of(device);
+  drain_queue(own_stream);
+  c10::StreamGuard on_direct_stream(direct_stream(device));
+  StraightToKernels straight;
+  c10::AutoFwGradMode no_forward_gradients(false);
+  at::DisableRecordFunctionGuard unseen_by_profilers;
+  NoWarnings no_warnings;
+  KeptGenerator kept_generator(device);
+  TrialGuard guard(verdict);
+  try {
+    Stack ghosts = ghosts_of(arguments);
+    Stack stack = ghosts;  // They must outlive the call, as results may refer to them.
+    try_kernel(door, keys, &stack);
+    // In JIT mode, a refusal is only noted.
+    TORCH_CHECK(verdict.refusal.empty(), as_cann_error(verdict.refusal));
+    for (const at::Tensor& result : tensors_in(stack))
+      verdict.results.push_back(outline_of(result));
+  } catch (const c10::OutOfMemoryError&) {
+    throw;  // That is no property of the signature.
+  } catch (const std::exception& error) {
+    note_error(verdict, error);
+  }
+  recent_error.clear();
+  drain_queue(own_stream);
+}
+
+// A ghost has neither a private format nor names for its dimensions.
+static bool can_have_a_ghost(const at::Tensor& tensor) {
+  return !is_private(tensor) && !has_names(tensor);
+}
+
+static bool can_be_tried(const Operator& op, Values arguments) {
+  std::vector<at::Tensor> operands = tensors_in(arguments);
+  bool all_have_ghosts = std::all_of(operands.begin(), operands.end(), can_have_a_ghost);
+  return make_direct_stream && all_have_ghosts && !op.traits.takes_saved_results;
+}
+
+std::shared_ptr<Verdict> verdict_for(const Door& door, c10::DispatchKeySet keys, Values arguments,
+                                     const Signature& signature) {
+  static auto& verdicts = immortal<BySignature<Verdict>>();
+  bool is_above_autograd = keys.has_any(c10::autograd_dispatch_keyset);
+  return verdicts.get(is_above_autograd ? signature + "autograd" : signature, [&] {
+    auto verdict = std::make_shared<Verdict>();
+    if (door.op->falls_back) {
+      verdict->fallbacks = {door.op->name()};
+    } else if (can_be_tried(*door.op, arguments)) {
+      run_trial(door, keys, arguments, *verdict);
+    } else {
+      verdict->is_inconclusive = true;
+    }
+    return verdict;
+  });
+}
+
+}  // namespace sim

@@ -1,0 +1,1 @@
+from forked import patches, pytest_generate_tests, pytest_pyfunc_call  # noqa: F401

@@ -1,0 +1,15 @@
+"""The operators whose samples do not give the CPU's results on the simulator, and why."""
+
+#: Their results are random or uninitialised, so only shapes and dtypes are compared.
+UNREPEATABLE = r"""
+    (new_)?empty.*|rand.*|normal.*|uniform|bernoulli|cauchy|exponential|geometric|log_normal
+    |multinomial|.*dropout.*|.*rrelu|.*fractional_max_pool.*|.*_lowrank|resize_.*
+    |.*attention.*
+"""
+
+#: By why they differ, a pattern for their names.
+DIFFERENCES = {
+    "torch_npu gives the target no gradient": "nn.functional.binary_cross_entropy_with_logits",
+    "torch_npu's cast to float64, in backward, gives float32": r"(scatter|index)_reduce\.prod",
+    "its sample needs a tensor to stay on the CPU": "tensor_split",
+}

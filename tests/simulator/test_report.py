@@ -1,0 +1,89 @@
+"""`npu-compat simulate --report`, as a user runs it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+SIMULATE = [sys.executable, "-m", "npu_compat", "simulate"]
+JOB = """\
+import multiprocessing, os, torch, torch_npu
+def work(rank):
+    for _ in range(3):
+        values = torch.tensor([2.0, 1.0], dtype=torch.float64).npu(rank).sort()[0]
+    print(values.tolist(), torch.ones(1).npu().lgamma(), flush=True)
+    os._exit(0)
+ranks = [multiprocessing.get_context("fork").Process(target=work, args=[n]) for n in (0, 1)]
+for rank in ranks:
+    rank.start()
+    rank.join()
+raise SystemExit(max(rank.exitcode for rank in ranks) + 6)
+"""
+
+
+def simulate(folder, *arguments):
+    variables = {**os.environ, "NPU_COMPAT_SIM_STRICT": ""}
+    command = [*SIMULATE, *arguments]
+    return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+
+
+def test_the_ranks_findings_are_merged(tmp_path):
+    (tmp_path / "job.py").write_text(JOB)
+    done = simulate(tmp_path, "--report", "report.json", sys.executable, "job.py")
+    assert done.returncode == 6 and done.stdout.count("[1.0, 2.0]") == 2
+    refused, fallback = json.loads((tmp_path / "report.json").read_text())["findings"]
+    assert "DT_DOUBLE" in refused.pop("detail")
+    assert refused == {
+        "kind": "refused",
+        "operator": "aten::sort",
+        "where": f"{tmp_path}/job.py:4",
+        "count": 6,
+        "patch": None,
+    }
+    assert (fallback["kind"], fallback["count"]) == ("cpu-fallback", 2)
+    rows = [line.split() for line in done.stderr.splitlines()]
+    assert ["refused", "aten::sort", "job.py:4", "6", "-"] in rows
+
+
+def test_strict_raises_and_without_a_report_one_line_is_printed(tmp_path):
+    (tmp_path / "job.py").write_text(JOB)
+    done = simulate(tmp_path, "--strict", sys.executable, "job.py")
+    assert done.returncode == 7 and "DT_DOUBLE" in done.stderr
+    ours = [line for line in done.stderr.splitlines() if line.startswith("npu-compat:")]
+    assert ours == done.stderr.splitlines()[-1:] and "(1 refused)" in ours[0]
+
+
+def test_a_clean_job_prints_nothing_and_replaces_an_old_report(tmp_path):
+    (tmp_path / "report.json").write_text("old")
+    done = simulate(tmp_path, "--report", "report.json", "true")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    assert json.loads((tmp_path / "report.json").read_text()) == {"findings": []}
+
+
+@pytest.mark.parametrize("report", ["missing/report.json", "."])
+def test_a_report_that_cannot_be_written_stops_the_job_from_starting(tmp_path, report):
+    done = simulate(tmp_path, "--report", report, "touch", "started")
+    assert done.returncode == 2 and "cannot write the report" in done.stderr
+    assert not (tmp_path / "started").exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_a_signal_ends_the_job_and_shows_in_the_status(number):
+    command = [*SIMULATE, "sh", "-c", "echo started; exec sleep 600"]
+    restore = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **restore) as job:
+        assert job.stdout.readline() == b"started\n"
+        job.send_signal(number)
+        assert job.stdout.read() == b""  # The pipe closes only once the job itself has ended.
+    assert job.returncode == -number
+
+
+def test_a_job_may_handle_a_signal():
+    script = "trap 'exit 3' TERM; echo started; while :; do sleep 0.1; done"
+    with subprocess.Popen([*SIMULATE, "sh", "-c", script], stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        job.terminate()
+    assert job.returncode == 3
