@@ -87,11 +87,12 @@ def test_release(release: str, *options: str) -> None:
         python = with_project(release)
     if release in TEST_RELEASES:
         suites.append("tests/stress")
-    if release in RELEASES_WITH_SAMPLES:
-        suites.append("tests/samples")
     install(python, "--no-deps", "--reinstall", ROOT / "examples/acme")
     print(f"Testing on torch_npu {release}: {', '.join(suites)}", flush=True)
     simulate(python, "-m", "pytest", *ON_TWO_CORES, *options, *suites)
+    if release in RELEASES_WITH_SAMPLES:
+        # Apart, since importing torch's samples changes the settings of torch and of hypothesis.
+        simulate(python, "-m", "pytest", *ON_TWO_CORES, "tests/samples")
 
 
 def check_proofs(folder: Path) -> None:

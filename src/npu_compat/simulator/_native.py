@@ -51,17 +51,17 @@ def _record(kind: bytes, operator: bytes, detail: bytes) -> None:
     report.record(kind.decode(), operator.decode(), detail.decode(errors="replace"))
 
 
-def _make_direct_stream(device: int) -> int:
+def _make_direct_stream(device: int) -> None:
     """To the runtime it is the default stream, so that trials reserve no memory of their own."""
     runtime().simulator_reuse_stream(ctypes.c_void_p(torch.npu.default_stream(device).npu_stream))
-    stream_id: int = torch.npu.SyncLaunchStream(device).stream_id
+    stream_id = torch.npu.SyncLaunchStream(device).stream_id
     runtime().simulator_reuse_stream(None)
-    return stream_id
+    kernels().simulator_set_direct_stream(device, ctypes.c_int64(stream_id))
 
 
 # The C++ keeps pointers to these, so they must live as long as it does.
 _RECORD = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p)(_record)
-_MAKE_DIRECT_STREAM = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int)(_make_direct_stream)
+_MAKE_DIRECT_STREAM = ctypes.CFUNCTYPE(None, ctypes.c_int)(_make_direct_stream)
 
 
 def start_recording() -> None:

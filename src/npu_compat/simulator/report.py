@@ -41,7 +41,7 @@ class _Tally:
 
     def __init__(self) -> None:
         self.name = uuid.uuid4().hex
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # A signal handler may run an operator too.
         #: By kind, operator and line: its number among this process's, and the finding.
         self.entries: dict[tuple[str, str, str], tuple[int, Finding]] = {}
 

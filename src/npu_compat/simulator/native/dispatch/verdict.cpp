@@ -13,15 +13,21 @@
 
 namespace sim {
 
-// Python gives the id of a stream on which torch_npu calls CANN at once, in the caller's thread.
-static int64_t (*make_direct_stream)(int device) = nullptr;
+// For each device, a stream on which torch_npu calls CANN at once, in the caller's thread.
+// Only Python can make one. It is asked to, and answers through `simulator_set_direct_stream`.
+static void (*make_direct_stream)(int device) = nullptr;
+static std::atomic<int64_t> direct_stream_ids[kMostDevices];
 
-extern "C" void simulator_enable_trials(int64_t (*function)(int)) { make_direct_stream = function; }
+extern "C" void simulator_enable_trials(void (*function)(int)) { make_direct_stream = function; }
+extern "C" void simulator_set_direct_stream(int device, int64_t id) {
+  direct_stream_ids[device] = id;
+}
 
 static c10::Stream direct_stream(c10::Device device) {
-  static std::atomic<int64_t> ids[kMostDevices];
-  if (!ids[device.index()]) ids[device.index()] = make_direct_stream(device.index());
-  return c10::Stream(c10::Stream::UNSAFE, device, ids[device.index()]);
+  std::atomic<int64_t>& id = direct_stream_ids[device.index()];
+  if (!id) make_direct_stream(device.index());
+  TORCH_CHECK(id, "npu-compat's simulator could not make a stream for its own use");
+  return c10::Stream(c10::Stream::UNSAFE, device, id);
 }
 
 // A tensor of its own over the same memory, so that a kernel may resize or recast it at no cost to
