@@ -87,6 +87,12 @@ def test_dtypes_that_the_chip_has_and_the_cpu_lacks(name):
         assert_close(actual.float(), call(values, on_the_cpu), atol=1e-2, rtol=1e-2)
 
 
+def test_a_strict_operator_on_halves_rounds_only_its_result():
+    image, grid = noise(1, 2, 9, 9).half(), noise(1, 5, 5, 2).tanh().half()
+    exact = F.grid_sample(image.float(), grid.float(), align_corners=False)
+    assert raw(F.grid_sample(image.npu(), grid.npu(), align_corners=False)) == raw(exact.half())
+
+
 def test_an_atb_operator_names_the_gap():
     with pytest.raises(OSError, match=r"ATB.* is not modelled by npu-compat's simulator"):
         torch_npu._npu_flash_attention()

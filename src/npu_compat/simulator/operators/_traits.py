@@ -44,7 +44,14 @@ _PATTERNS = {
     "hides_later_results": ("aten::(dropout|max_pool.d)",),
     # CANN takes dtypes for these that torch's checks refuse, such as int32 for a target.
     "takes_more_dtypes": (
-        "aten::(nll_loss.*|multilabel_margin_loss.*|gather|scatter.*|one_hot|mean|sub_?)",
+        "aten::(nll_loss.*|multilabel_margin_loss.*|gather|scatter.*|put_?)",
+        "aten::(mean|sub_?|_softmax_backward_data)",
+    ),
+    # In 16 bits, the CPU rounds their steps, and op-plugin's tests show that a chip is more exact.
+    # So the strict simulator computes them in float32.
+    "rounds_only_once": (
+        "aten::(.*conv.*|grid_sampler.*|upsample_.*linear.*|matmul_backward)",
+        "(aten::|npu::npu_)binary_cross_entropy_with_logits.*",
     ),
     # torch_npu has no gradient for these. Unless it is strict, the simulator gives the formula's.
     "lacks_gradient": ("npu::(npu_add_rms_norm|.*_backward.*|.*_grad)",),

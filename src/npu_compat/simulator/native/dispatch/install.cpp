@@ -141,6 +141,7 @@ static Traits traits_of(const std::string& name) {
       .takes_saved_results = has("takes_saved_results"),
       .hides_later_results = has("hides_later_results"),
       .takes_more_dtypes = has("takes_more_dtypes"),
+      .rounds_only_once = has("rounds_only_once"),
       .lacks_gradient = has("lacks_gradient"),
       .has_own_gradient = has("has_own_gradient"),
   };

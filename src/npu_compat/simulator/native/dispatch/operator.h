@@ -30,6 +30,7 @@ struct Traits {
   bool takes_saved_results;
   bool hides_later_results;
   bool takes_more_dtypes;
+  bool rounds_only_once;
   bool lacks_gradient;
   bool has_own_gradient;
 };

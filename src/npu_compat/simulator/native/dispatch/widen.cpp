@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "runtime/findings.h"
+
 namespace sim {
 
 // Each step includes those before it.
@@ -26,10 +28,8 @@ static std::optional<at::ScalarType> only_half_in(const Stack& arguments) {
 static int last_step_for(const Operator& op, const Verdict& verdict, const Stack& arguments,
                          const c10::Error& error) {
   if (verdict.error || !verdict.fallbacks.empty()) return kAsGiven;
-  if (!verdict.results.empty() && verdict.is_accepted()) {
-    bool may_be_taken = lacks_cpu_kernel(error) || op.traits.takes_more_dtypes;
-    if (may_be_taken && verdict.is_covered) return kNumbersToDouble;
-  }
+  bool is_listed = verdict.is_covered && lacks_cpu_kernel(error);
+  if (verdict.is_accepted() && (is_listed || op.traits.takes_more_dtypes)) return kNumbersToDouble;
   return only_half_in(arguments) ? kHalvesToFloat : kAsGiven;
 }
 
@@ -61,6 +61,9 @@ static void compute_at(int step, const Operator& op, const Verdict& verdict, Sta
   std::vector<std::pair<at::Tensor, at::Tensor>> written;
   for (size_t i = 0; i < call.size(); ++i) {
     const c10::Argument& parameter = schema.arguments()[i];
+    // With these, softmax asks for a cast that is now made already.
+    if (parameter.name() == "half_to_float") call[i] = false;
+    if (parameter.name() == "input_dtype") call[i] = at::kFloat;
     map_tensors(call[i], [&](const at::Tensor& given) {
       if (!is_on_npu(given)) return given;
       at::Tensor wide = converted(given, wider(given.scalar_type(), parameter.name(), step));
@@ -104,6 +107,7 @@ void compute_widening(const Operator& op, Verdict& verdict, Stack* stack,
                       const std::function<void(Stack*)>& compute) {
   Stack arguments = torch::jit::pop(*stack, op.handle.schema().arguments().size());
   int known = verdict.widening;
+  if (op.traits.rounds_only_once && is_strict() && only_half_in(arguments)) known = kHalvesToFloat;
   if (known != kAsGiven && try_steps(known, known, op, verdict, arguments, stack, compute)) return;
   try {
     Stack call = arguments;
