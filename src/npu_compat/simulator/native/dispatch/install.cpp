@@ -57,7 +57,9 @@ static std::optional<c10::OperatorHandle> sibling(const c10::OperatorHandle& op,
                                                   const char* space) {
   const c10::OperatorName& name = op.operator_name();
   std::string own_name = name.name.substr(name.name.find("::"));
-  return c10::Dispatcher::singleton().findSchema({space + own_name, name.overload_name});
+  auto found = c10::Dispatcher::singleton().findSchema({space + own_name, name.overload_name});
+  if (!found) return std::nullopt;  // torch 2.1 has a kind of optional of its own.
+  return *found;
 }
 
 static std::optional<Key> composite_key_of(const c10::OperatorHandle& op) {
