@@ -72,7 +72,10 @@ static std::shared_ptr<Verdict> check(const Door& door, c10::DispatchKeySet keys
 void enter(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   const Operator& op = *door.op;
   if (current_trial) return continue_trial(door, keys, stack);
-  at::AutoDispatchBelowAutograd no_graph;  // A fallback for autograd leaves it on.
+  // A fallback for autograd leaves it on, and a formula would then have a gradient that a chip
+  // lacks.
+  std::optional<at::AutoDispatchBelowAutograd> no_graph;
+  if (op.way == Way::kFormula) no_graph.emplace();
   if (is_unchecked()) return compute(door, keys, stack);
 
   std::shared_ptr<Verdict> verdict = check(door, keys, *stack);

@@ -27,23 +27,24 @@ static c10::KernelFunction kernel_of(const c10::OperatorHandle& op, Key key) {
   return op.operatorDef_->op.lookup(c10::DispatchKeySet(key));
 }
 
-static void put(const Door& door, Key key, Entrance entrance) {
+static void put(const Door& door, Entrance entrance) {
   const c10::OperatorName& name = door.op->handle.operator_name();
   auto function =
       torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(door, entrance));
   // It is never freed, as that would take the kernel away.
-  auto library = new torch::Library(torch::Library::IMPL, std::string(*name.getNamespace()), key,
-                                    __FILE__, __LINE__);
+  auto library = new torch::Library(torch::Library::IMPL, std::string(*name.getNamespace()),
+                                    door.key, __FILE__, __LINE__);
   library->impl(c10::toString(name).c_str(), std::move(function));
 }
 
 // Either may be null. Both kernels are read first, as a new one for the device changes the other.
 static void replace(const Operator& op, Entrance on_device, Entrance above_autograd = nullptr) {
   auto shared = std::make_shared<const Operator>(op);
-  Door device_door{shared, kernel_of(op.handle, Key::PrivateUse1)};
-  Door autograd_door{shared, kernel_of(op.handle, Key::AutogradPrivateUse1)};
-  if (on_device) put(device_door, Key::PrivateUse1, on_device);
-  if (above_autograd) put(autograd_door, Key::AutogradPrivateUse1, above_autograd);
+  Door device_door{shared, Key::PrivateUse1, kernel_of(op.handle, Key::PrivateUse1)};
+  Door autograd_door{shared, Key::AutogradPrivateUse1,
+                     kernel_of(op.handle, Key::AutogradPrivateUse1)};
+  if (on_device) put(device_door, on_device);
+  if (above_autograd) put(autograd_door, above_autograd);
 }
 
 static bool is_view(const c10::OperatorHandle& op) {

@@ -52,11 +52,17 @@ struct Operator {
 // One of the simulator's kernels, with the one that it has replaced.
 struct Door {
   std::shared_ptr<const Operator> op;
+  Key key;
   c10::KernelFunction replaced;
 
   // Runs what a chip would run.
   void run_torch_npus(c10::DispatchKeySet keys, Stack* stack) const {
-    replaced.callBoxed(op->handle, keys, stack);
+    if (replaced.isFallthrough()) {  // Old releases have such a kernel for autograd.
+      op->handle.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, key),
+                                 stack);
+    } else {
+      replaced.callBoxed(op->handle, keys, stack);
+    }
   }
 };
 
