@@ -93,9 +93,27 @@ def test_a_strict_operator_on_halves_rounds_only_its_result():
     assert raw(F.grid_sample(image.npu(), grid.npu(), align_corners=False)) == raw(exact.half())
 
 
-def test_an_atb_operator_names_the_gap():
-    with pytest.raises(OSError, match=r"ATB.* is not modelled by npu-compat's simulator"):
-        torch_npu._npu_flash_attention()
+def capture_a_graph():
+    with torch.npu.graph(torch.npu.NPUGraph()):
+        pass
+
+
+GAPS = {
+    "ATB": lambda: torch_npu._npu_flash_attention(),
+    "capturing a graph": capture_a_graph,
+    "utilization": lambda: torch.npu.utilization(),
+    "cores": lambda: torch.npu.get_device_limit(0),
+}
+if hasattr(torch.npu.Event, "ipc_handle"):
+    GAPS["an event"] = lambda: torch.npu.Event(interprocess=True)
+
+
+@pytest.mark.parametrize("what", GAPS)
+def test_a_gap_says_that_it_is_the_simulators(what):
+    torch.ones(1).npu()
+    message = f"{what}.* is not modelled by npu-compat's simulator"
+    with pytest.raises((OSError, RuntimeError), match=message):
+        GAPS[what]()
 
 
 @pytest.mark.parametrize("allow_internal_format", [True, False])

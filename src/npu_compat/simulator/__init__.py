@@ -8,7 +8,7 @@ import os
 from typing import Any
 
 from ..helpers import machine
-from . import _native, _settings, report
+from . import _gaps, _native, _settings, report
 
 __all__ = ["counter", "environment", "fail_queued_operator", "findings", "is_running"]
 
@@ -39,6 +39,7 @@ def install_operators() -> None:
         _native.describe_chip(_settings.chip())
         _native.start_recording()
         operators.install()
+        _gaps.name_them()
 
 
 def findings() -> list[dict[str, Any]]:

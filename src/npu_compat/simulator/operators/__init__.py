@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from .. import _native
 from . import (
-    _atb,
     _formulas,
     _traits,
     activation,
@@ -40,4 +39,3 @@ def install() -> None:
         _native.kernels().simulator_add_trait(trait.encode(), name.encode())
     _native.enable_trials()
     _native.kernels().simulator_install_kernels()
-    _atb.name_the_gap()

@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from .._gaps import not_modelled
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: By an operator's name, such as "npu::npu_silu".
@@ -37,10 +39,6 @@ def formula(operator: str) -> Callable[[Function], Function]:
 def limits(operator: str) -> Callable[[Function], Function]:
     """Declare a function that checks the operator's shapes and dtypes. It gets no values."""
     return _adding_to(_limits, operator)
-
-
-def not_modelled(what: str) -> NotImplementedError:
-    return NotImplementedError(f"{what} is not modelled by npu-compat's simulator")
 
 
 def schema_of(operator: str) -> Any:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ...helpers import chips
 from .. import _settings
-from ._formulas import formula, limits, not_modelled, schema_of
+from .._gaps import not_modelled
+from ._formulas import formula, limits, schema_of
 from ._layouts import Layout
 
 _NO_LIMIT = 2147483647
