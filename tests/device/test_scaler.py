@@ -65,7 +65,8 @@ def fit(optimizer_of, scaler, device, clips):
 @pytest.mark.parametrize("name", ["AdamW", "Adam", "SGD"])
 def test_a_fused_optimizer_steps_as_on_the_cpu(name, clips):
     def optimizer_of(parameters):
-        return getattr(torch.optim, name)(parameters, lr=0.01, fused=True)
+        options = {"momentum": 0.9} if name == "SGD" else {}  # 2.13.0 refuses it without.
+        return getattr(torch.optim, name)(parameters, lr=0.01, fused=True, **options)
 
     expected = fit(optimizer_of, torch.amp.GradScaler("cpu"), "cpu", clips)
     torch.testing.assert_close(

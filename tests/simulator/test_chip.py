@@ -80,6 +80,13 @@ def test_a_mistake_that_the_cpu_refuses_too_is_no_finding():
     assert simulator.findings() == []
 
 
+def test_a_refusal_for_one_number_is_not_held_against_another():
+    values = numbers("npu", 4)
+    with pytest.raises(RuntimeError, match="std"):
+        values.normal_(1.0, -1.0)
+    assert values.normal_(1.0, 0.0).tolist() == [1.0] * 4
+
+
 def test_pooling_indices_are_a_mask_and_backward_is_still_right():
     def pool(device):
         image = numbers(device, 1, 2, 4, 4).requires_grad_()
