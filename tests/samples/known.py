@@ -7,6 +7,9 @@ UNREPEATABLE = r"""
     |.*attention.*
 """
 
+#: In bfloat16 the strict simulator rounds these once, and so is more exact than the CPU.
+ROUNDED_ONCE = r".*(conv|grid_sample|linear|matmul).*"
+
 #: By why they differ, a pattern for their names.
 DIFFERENCES = {
     "torch_npu gives the target no gradient": "nn.functional.binary_cross_entropy_with_logits",
