@@ -16,6 +16,7 @@ def pytest_addoption(parser):
     parser.addoption("--exchange", help="a folder of files that other releases have written")
     parser.addoption("--proofs", help="a folder in which to note the tests that fail unpatched")
     parser.addoption("--all-samples", action="store_true", help="try all of torch's operators")
+    parser.addoption("--together", action="store_true", help="test no patch alone, to save time")
     parser.addoption("--patch", help="run only this patch's tests, with that patch alone")
 
 

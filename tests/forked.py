@@ -43,14 +43,19 @@ pytest.register_assert_rewrite("support", "families", "ranks", "routes")
 
 WITHOUT = "without"
 #: Some faults are hangs, and a run without the patch need not wait long for those.
-SECONDS_WITHOUT = 60
+SECONDS_WITHOUT = 40
 
 
 def pytest_generate_tests(metafunc):
     marker = metafunc.definition.get_closest_marker("patch")
     if not marker:
         return
-    variants = [""] if marker.kwargs.get("by_itself") else [marker.args[0], "all"]
+    if marker.kwargs.get("by_itself"):
+        variants = [""]
+    elif metafunc.config.getoption("--together"):
+        variants = ["all"]
+    else:
+        variants = [marker.args[0], "all"]
     is_guard = metafunc.definition.get_closest_marker("guards_against_harm")
     if metafunc.config.getoption("--proofs") and not is_guard:
         variants.append(WITHOUT)

@@ -88,6 +88,8 @@ def test_release(release: str, *options: str) -> None:
         python = with_project(release)
     if release in TEST_RELEASES:
         suites += ["tests/jobs", "tests/stress"]
+    else:
+        options = (*options, "--together")
     if release == TEST_RELEASES[-1]:
         suites.append("tests/diagnosis")
     install(python, "--no-deps", "--reinstall", ROOT / "examples/acme")

@@ -81,6 +81,12 @@ def can_read_kernels() -> bool:
     return hasattr(_torch().library, "get_kernel")
 
 
+@functools.cache
+def _gives_kernels_their_keys() -> bool:
+    """Whether this torch tells a Python kernel the keys of its call."""
+    return bool(_torch().__version__ >= "2.4")
+
+
 def can_unregister() -> bool:
     """torch frees a kernel at once, even under a call that is waiting for the interpreter's lock.
 
@@ -91,7 +97,7 @@ def can_unregister() -> bool:
 
 def register(target: str, key: str, handler: Handler) -> Function:
     """Send the operator's calls under DEVICE or AUTOGRAD to the handler. Returns the undo."""
-    if _torch().__version__ < "2.4":  # It does not tell a Python kernel the keys of its call.
+    if not _gives_kernels_their_keys():
         raise NotImplementedError("a Kernel edit needs torch 2.4 or later")
     operator = overload_of(target)
     if key == DEVICE and not can_read_kernels():

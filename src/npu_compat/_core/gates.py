@@ -95,7 +95,7 @@ def _has_fault(patch: Patch, release: str, versions: dict[str, str]) -> bool | N
 def _decide(patch: Patch, release: str | None, request: Request) -> Status:
     if release is None:
         return status_of(patch, "unavailable", "torch_npu is not installed.")
-    torch = patch.needs_torch and installed.version_of("torch")
+    torch = patch.needs_torch and installed.version_in_use("torch")
     if torch and not _matches(torch, patch.needs_torch):
         return status_of(patch, "unavailable", f"It needs torch{patch.needs_torch}, not {torch}.")
     versions = {}

@@ -15,10 +15,14 @@ def version_of(package: str) -> str | None:
         return None
 
 
+def version_in_use(package: str) -> str | None:
+    """The version that this process has imported, or would import."""
+    imported = getattr(sys.modules.get(package), "__version__", None)
+    return str(imported) if imported else version_of(package)
+
+
 def release() -> str | None:
-    """The version of the torch_npu that this process has imported, or would import."""
-    imported = getattr(sys.modules.get("torch_npu"), "__version__", None)
-    return str(imported) if imported else version_of("torch_npu")
+    return version_in_use("torch_npu")
 
 
 def required_version_of(package: str) -> str:

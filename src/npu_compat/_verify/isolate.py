@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import signal
 import time
@@ -28,6 +29,7 @@ def outcome(function: Callable[[], str], seconds: float) -> str:
         if not child:
             try:
                 os.setpgid(0, 0)
+                gc.freeze()  # A collection would otherwise copy all the memory of the parent.
                 answer.write(function())
             except BaseException as error:
                 answer.write(in_one_line(error))
