@@ -119,6 +119,12 @@ def test_a_call_goes_through_the_cpu_and_each_operator_warns_once(name):
     assert len(set(messages)) == len(messages)
 
 
+@pytest.mark.parametrize("device", ["cpu", "npu:0", "npu:1"])
+def test_ones_like_goes_to_the_device_that_is_named_and_keeps_its_dtype(device):
+    ones = torch.ones_like(torch.zeros(2, dtype=torch.bfloat16).npu(), device=device)
+    assert (str(ones.device), ones.dtype, ones.tolist()) == (device, torch.bfloat16, [1, 1])
+
+
 @pytest.mark.parametrize("mode", ["inference", "autocast", "eager", "aot_eager"])
 def test_in_each_mode(mode):
     def call(x, image):

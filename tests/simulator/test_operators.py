@@ -56,6 +56,11 @@ def test_unsigned_numbers_keep_their_top_bit(dtype):
     assert torch.tensor([large], dtype=dtype).npu().to(torch.int64).item() == large
 
 
+def test_ones_like_may_name_another_device():
+    ones = torch.ones_like(torch.zeros(2).npu(), device="npu:1")
+    assert (ones.device.index, ones.tolist()) == (1, [1, 1])
+
+
 def test_addbmm_in_place_broadcasts_what_it_writes():
     def call(x):
         return x[0, :1].clone().addbmm_(x[None], x.t()[None], beta=2)

@@ -59,8 +59,8 @@ def _is_complex_before_2_10(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bo
     return bool(args[0].is_complex() and torch.__version__ < "2.10")
 
 
-def _changes_the_dtype(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return kwargs.get("dtype") not in (None, args[0].dtype)
+def _names_a_device_or_another_dtype(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return kwargs.get("device") is not None or kwargs.get("dtype") not in (None, args[0].dtype)
 
 
 def _has_an_empty_operand(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -76,7 +76,7 @@ _MISTAKES: dict[str, _limits.Test] = {
     "aten::logit": _is_whole,
     "aten::logit.out": _is_whole,
     "aten::matmul_backward": _has_an_empty_operand,
-    "aten::ones_like": _changes_the_dtype,
+    "aten::ones_like": _names_a_device_or_another_dtype,
 }
 
 

@@ -43,6 +43,7 @@ QUEUES_ITS_WORK(aclnnInplaceCopy)
 QUEUES_ITS_WORK(aclnnCast)
 QUEUES_ITS_WORK(aclnnInplaceFillScalar)
 QUEUES_ITS_WORK(aclnnInplaceZero)
+QUEUES_ITS_WORK(aclnnInplaceOne)
 QUEUES_ITS_WORK(aclnnComplex)
 QUEUES_ITS_WORK(aclnnConstantPadNd)
 
@@ -65,6 +66,10 @@ int aclnnInplaceFillScalarGetWorkspaceSize(View* to, at::Scalar* value, uint64_t
 
 int aclnnInplaceZeroGetWorkspaceSize(View* to, uint64_t* workspace, Work** plan) {
   return planned(check_call("aclnnInplaceZero", {{to}}), filling(*to, 0), workspace, plan);
+}
+
+int aclnnInplaceOneGetWorkspaceSize(View* to, uint64_t* workspace, Work** plan) {
+  return planned(check_call("aclnnInplaceOne", {{to}}), filling(*to, 1), workspace, plan);
 }
 
 int aclnnComplexGetWorkspaceSize(View* real, View* imaginary, View* to, uint64_t* workspace,
