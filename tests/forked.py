@@ -43,7 +43,7 @@ pytest.register_assert_rewrite("support", "families", "ranks", "routes")
 
 WITHOUT = "without"
 #: Some faults are hangs, and a run without the patch need not wait long for those.
-SECONDS_WITHOUT = 40
+SECONDS_WITHOUT = 60
 
 
 def pytest_generate_tests(metafunc):

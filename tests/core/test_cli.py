@@ -93,9 +93,7 @@ def test_a_patch_that_needs_a_newer_torch_is_unavailable(machine):
     assert machine.states(NPU_COMPAT="all")["fallbacks"] == "unavailable"
     machine.install("2.7.1", torch="2.7.1+cpu")
     assert machine.states(NPU_COMPAT="all")["fallbacks"] == "active"
-
-
-@pytest.mark.parametrize(("release", "state"), [("2.3.1.post2", "unavailable"), ("2.4.0", "off")])
-def test_a_patch_is_unavailable_on_a_torch_that_is_too_old_for_it(machine, release, state):
-    machine.install(release, torch=release[:5])
-    assert machine.states()["operators"] == state
+    machine.install("2.3.1.post2", torch="2.3.1")
+    assert machine.states()["operators"] == "unavailable"
+    machine.install("2.4.0", torch="2.4.0")
+    assert machine.states()["operators"] == "off"
