@@ -23,7 +23,7 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     def is_chosen(test):
         marker = test.get_closest_marker("patch")
-        return marker and marker.args[0] == name and test.callspec.params["patches"] != "all"
+        return marker and marker.args[0] == name and "all" not in test.callspec.params["patches"]
 
     if name := config.getoption("--patch"):
         config.hook.pytest_deselected(items=[test for test in items if not is_chosen(test)])

@@ -3,7 +3,8 @@
 So tests may change any global, and a crash or a hang fails one test. A test starts with no patch
 on. If it is marked `patch(name)`, it runs with that patch alone, forced on, and again with
 every patch that the release needs. With `patch(name, by_itself=True)` it runs once, and turns the
-patch on by itself. With `--proofs`, it also runs without the patch; see tools/proofs.py.
+patch on by itself. If it is marked `either_way` and runs alone, it runs once more as on a machine
+that cannot build the gate. With `--proofs`, it also runs without the patch; see tools/proofs.py.
 """
 
 import importlib
@@ -19,6 +20,7 @@ import npu_compat
 from npu_compat import simulator
 from npu_compat._core import catalogue
 from npu_compat._verify import isolate
+from npu_compat.helpers import chips, mends
 
 for name in [name for name in os.environ if name.startswith("NPU_COMPAT")]:
     del os.environ[name]
@@ -29,19 +31,23 @@ with mock.patch.dict(os.environ, NPU_COMPAT="off"):
     import torch._dynamo  # Imported here, or each fork would spend seconds on it.
     import torch_npu  # noqa: F401
 
+    from npu_compat._core.takeover import gate, points  # noqa: F401
+
 if not simulator.is_running():
     raise pytest.UsageError("run these tests under `npu-compat simulate`")
 # A patch imports these, and wrapt, as it is first installed. Each fork would do so again.
 for module in "serialization._zip", "serialization._legacy", "convert._module_to":
     importlib.import_module(f"npu_compat.patches.{module}")
-for name in "operators", "fallbacks":  # They read the chip's data and torch's tables, once.
-    catalogue.everything()[name].edits()
+gate.library()
+for name, table in mends.tables().items():  # They read the chip's data and torch's tables, once.
+    table.kernels(name, chips.read(chips.USUAL))
 torch.set_num_threads(1)
 # torch rebuilds its pool after a fork, and aborts if two of autograd's threads do so at once.
 os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
-pytest.register_assert_rewrite("support", "families", "ranks", "routes")
+pytest.register_assert_rewrite("support", "operator_cases", "families", "ranks", "routes")
 
 WITHOUT = "without"
+WITHOUT_THE_GATE = "all-without-the-gate"
 #: Some faults are hangs, and a run without the patch need not wait long for those.
 SECONDS_WITHOUT = 60
 
@@ -56,6 +62,8 @@ def pytest_generate_tests(metafunc):
         variants = ["all"]
     else:
         variants = [marker.args[0], "all"]
+    if metafunc.definition.get_closest_marker("either_way") and len(variants) > 1:
+        variants.append(WITHOUT_THE_GATE)
     is_guard = metafunc.definition.get_closest_marker("guards_against_harm")
     if metafunc.config.getoption("--proofs") and not is_guard:
         variants.append(WITHOUT)
@@ -70,7 +78,7 @@ def patches(request):
 def disable(name):
     """Keep a patch from doing anything, even where a test applies it or starts another Python."""
     patches = catalogue.everything()
-    patches[name] = patches[name]._replace(edits=tuple, on_import={})
+    patches[name] = patches[name]._replace(edits=tuple, mends=None, on_import={})
     os.environ["DISABLED_PATCH"] = name
 
 
@@ -81,6 +89,9 @@ def outcome(test, seconds, disabled=None):
                 disable(disabled)
             else:
                 names = test.funcargs["patches"]
+                if names == WITHOUT_THE_GATE:
+                    importlib.import_module("support").go_without_the_gate()
+                    names = "all"
                 npu_compat.apply(names, force=names != "all")
             test.obj(**{name: test.funcargs[name] for name in test._fixtureinfo.argnames})
         except BaseException:

@@ -6,10 +6,12 @@ import io
 import multiprocessing
 import os
 import pickle
+import re
 import subprocess
 import sys
 import warnings
 from multiprocessing.reduction import ForkingPickler
+from unittest import mock
 
 import pytest
 import torch
@@ -17,6 +19,7 @@ import torch_npu
 
 import npu_compat
 from npu_compat import simulator
+from npu_compat._core.takeover import gate, points
 from npu_compat.helpers import formats, samples
 from npu_compat.helpers.storages import format_of as format_of
 from npu_compat.simulator import _native
@@ -170,6 +173,27 @@ def python(code, *options, check=True, **variables):
     )
     assert not (check and done.returncode), done.stderr
     return done
+
+
+def go_without_the_gate():
+    """Be a machine that cannot build it. Call this before any kernel is taken over."""
+    gate.library.cache_clear()
+    points._kind_of_slot.cache_clear()
+    with mock.patch.dict(os.environ, XDG_CACHE_HOME="/dev/null/cache"), our_warnings():
+        assert points._kind_of_slot() is not gate.GateSlot
+
+
+def files_entered_by(work):
+    """Those of the patches and their engine. A first call may set things up."""
+    work()
+    files = set()
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    of_the_simulator = r"/simulator/|/helpers/gradients"
+    return {it for it in files if "/npu_compat/" in it and not re.search(of_the_simulator, it)}
 
 
 @contextlib.contextmanager

@@ -18,11 +18,13 @@ from outcomes import BY_SOURCE, PATCHES, ROOT, Verdicts
 
 from npu_compat import Patch
 from npu_compat._diagnose import messages
+from npu_compat.helpers import mends
 
 EDITS = ROOT / "tools/edits.json"
 SAMPLES = ROOT / "tools/samples.json"
 START, END = "<!-- Written by tools/generate.py, from here -->", "<!-- to here -->"
 MOST_TARGETS = 12
+MOST_OPERATORS = 100
 #: Those whose edits make up the table in docs/edits.md.
 MAPPED_RELEASES = ("2.7.1", "2.10.0.post4", "2.13.0")
 HEADINGS = {
@@ -57,7 +59,7 @@ def spans(releases: Sequence[str], among: Sequence[str]) -> str:
 def releases_by_patch(faults: dict[str, Verdicts], verdict: bool | None) -> list[str]:
     """The lines of a dictionary that lists, for each patch, the releases with this verdict."""
     lines = []
-    for name in PATCHES:
+    for name in outcomes.gated():
         releases = " ".join(release for release in faults if faults[release][name] is verdict)
         if releases:
             text = textwrap.indent(textwrap.fill(releases, 90), " " * 8)
@@ -75,7 +77,7 @@ def gates(faults: dict[str, Verdicts]) -> str:
         "KNOWN = (",
         *(f'    "{release}",' for release in faults),
         ")",
-        "#: For each patch, the releases that lack its fault.",
+        "#: For each patch, and each reproducer that gates a row, the releases without the fault.",
         "SOUND = {",
         *releases_by_patch(faults, False),
         "}",
@@ -188,6 +190,32 @@ def operators_page() -> str:
     return "\n\n".join([table(*rows), harm, "## What still fails", table(*failures)])
 
 
+def mends_page(faults: dict[str, Verdicts]) -> str:
+    sections = []
+    for patch, mends_table in outcomes.TABLES.items():
+        rows = [["operators", "when", "fault", "releases", "how"]]
+        for row in sorted(mends_table.rows, key=lambda row: row.is_last_resort):
+            gate = f"{patch}.{row.shown_by.__name__}" if row.shown_by else patch
+            releases = [it for it in faults if faults[it][patch] and faults[it][gate] is not False]
+            with_the_patch = [it for it in faults if faults[it][patch]]
+            where = (
+                "all that need the patch"
+                if releases == with_the_patch
+                else spans(releases, [*faults])
+            )
+            rows.append([operators_of(row), str(row.when), row.fault.value, where, row.summary])
+        sections += [f"## {patch}", table(*rows)]
+    return "\n\n".join(sections)
+
+
+def operators_of(row: mends.Mend) -> str:
+    names = (it.removeprefix("aten::").removesuffix("?").partition(".")[0] for it in row.operators)
+    distinct = list(dict.fromkeys(names))
+    if len(distinct) > MOST_OPERATORS:
+        return f"the {len(row.operators)} overloads in `callers.json`"
+    return quoted(distinct) + {False: ", if torch_npu has no kernel"}.get(row.with_kernel, "")
+
+
 def message_section(message: messages.Message) -> str:
     lines = [text.rpartition("\n")[2] for text in message.texts]
     lines += [f"error code is {code}" if code.isdigit() else code for code in message.codes]
@@ -220,6 +248,7 @@ def files() -> dict[Path, str]:
         "overrides": overrides_page(),
         "edits": edits_page(),
         "operators": operators_page(),
+        "mends": mends_page(faults),
         "troubleshooting": troubleshooting_page(),
     }
     for page, generated in pages.items():

@@ -5,7 +5,7 @@ import json
 import os
 
 from npu_compat._core import catalogue
-from npu_compat.helpers import TRANSFER
+from npu_compat.helpers import TRANSFER, chips
 
 
 def targets() -> dict[str, list[str]]:
@@ -15,7 +15,8 @@ def targets() -> dict[str, list[str]]:
         catalogue.built_in().values(), key=lambda patch: patch.waits_for == TRANSFER
     ):
         importlib.import_module(patch.waits_for)
-        edited = dict.fromkeys(edit.target for edit in patch.edits())
+        kernels = patch.mends().kernels(patch.name, chips.read(chips.USUAL)) if patch.mends else []
+        edited = dict.fromkeys(edit.target for edit in [*patch.edits(), *kernels])
         found[patch.name] = [target for target in edited if not target.startswith("npu_compat.")]
     return found
 

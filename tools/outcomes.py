@@ -18,6 +18,7 @@ from npu_compat._verify.isolate import is_failure  # noqa: E402
 
 DATA = ROOT / "tools/survey.csv"
 PATCHES = catalogue.built_in()
+TABLES = {name: patch.mends() for name, patch in PATCHES.items() if patch.mends}
 MODULES = {name: f"npu_compat.patches.{path}" for name, path in zip(PATCHES, catalogue.BUILT_IN)}
 
 #: Releases that cannot run on the simulator: the one whose source they match, and why not.
@@ -85,12 +86,21 @@ def verdict(outcomes: list[str]) -> bool | None:
     return False
 
 
+def gated() -> list[str]:
+    """Each patch, and as "patch.reproducer" each reproducer that gates a row of its table."""
+    rows = [(name, row) for name, table in TABLES.items() for row in table.rows if row.shown_by]
+    return [*PATCHES, *dict.fromkeys(f"{name}.{row.shown_by.__name__}" for name, row in rows)]
+
+
 def faults(by_release: dict[str, list[Row]]) -> dict[str, Verdicts]:
     """The verdicts on each release, oldest first."""
     found: dict[str, Verdicts] = {}
     for release, rows in by_release.items():
         found[release] = {
-            name: verdict([row.outcome for row in rows if row.patch == name]) for name in PATCHES
+            name: verdict(
+                [it.outcome for it in rows if name in (it.patch, f"{it.patch}.{it.reproducer}")]
+            )
+            for name in gated()
         }
     for release, (twin, _) in BY_SOURCE.items():
         found.setdefault(release, found[twin])

@@ -7,7 +7,10 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Optional, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, Optional, Union
+
+if TYPE_CHECKING:
+    from .conditions import Condition
 
 Function = Callable[..., Any]
 
@@ -50,8 +53,8 @@ class Kernel(NamedTuple):
     #: Whether it runs before autograd, so that the gradient comes from the operators that it calls.
     #: Calls that skip autograd, as in inference mode, then do not reach it.
     above_autograd: bool = False
-    #: A `concurrent.futures.Future`. Until that is done, the edit waits and costs nothing.
-    after: Any = None
+    #: One of `npu_compat.conditions`. No other call reaches the wrapper, or enters Python.
+    when: Optional["Condition"] = None
 
 
 AttributeEdit = Union[Wrap, Add, Replace]
@@ -84,6 +87,8 @@ class Patch(NamedTuple):
     revision: int = 1
     #: The versions of torch on which its edits can be made, as a specifier.
     needs_torch: str = ""
+    #: Gives a `helpers.mends.Table`, without torch. Its kernels go in as the device starts.
+    mends: Optional[Callable[[], Any]] = None
 
 
 class NotApplicable(Exception):

@@ -92,7 +92,7 @@ def test_a_patch_is_blamed_only_if_the_traceback_fits():
     [
         ("aclnnMatmul", "Tensor self not implemented for DT_DOUBLE", "float64", True),
         ("aclnnAdd", "The self tensor cannot be larger than 8 dimensions.", None, True),
-        ("aclnnMatmul", "Tensor self not implemented for DT_BFLOAT16", "bfloat16", False),
+        ("aclnnMatmul", "Tensor self not implemented for DT_FLOAT16", "float16", False),
         ("aclnnSwiGlu", "Tensor x not implemented for DT_DOUBLE", "float64", False),
     ],
 )
@@ -103,6 +103,12 @@ def test_a_refusal_names_its_operator_and_only_a_setting_that_helps(
     (cause,), patches = diagnose(traceback(f"{error}AclNN_Parameter_Error(EZ1001): {words}"))
     assert (cause.operator, cause.dtype) == (function, dtype)
     assert ("NPU_COMPAT=+operators" in cause.next, "operators" in patches) == (is_mended,) * 2
+
+
+def test_a_refusal_of_an_older_chip_is_known_to_be_mended():
+    error = "RuntimeError: call aclnnMatmul failed\nTensor self not implemented for DT_BFLOAT16"
+    (cause,), _ = diagnose(traceback(error))
+    assert cause.dtype == "bfloat16" and "NPU_COMPAT=+operators" in cause.next
 
 
 FIRST_ERRORS = {

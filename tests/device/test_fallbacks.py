@@ -8,6 +8,8 @@ import torch
 from support import counting, findings_during
 from torch.nn import functional as F
 
+import npu_compat
+
 pytestmark = pytest.mark.patch("fallbacks")
 INTEGERS = torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8
 
@@ -35,6 +37,7 @@ def assert_stays(call, *operands, tolerance=1e-5):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.either_way
 def test_huber_loss(dtype):
     operands = [numbers(3, 5, seed=seed).to(dtype).requires_grad_() for seed in (0, 1)]
     for reduction in "none", "mean", "sum":
@@ -92,6 +95,28 @@ def test_scatter_reduce(reduce):
         assert_stays(call, *operands, index)
 
 
+@pytest.mark.parametrize("most", [1 << 24, 2])
+def test_scatter_reduce_sorts_only_floats(monkeypatch, most):
+    """The chip would sort integers on its AI CPU."""
+    monkeypatch.setattr("npu_compat.patches.fallbacks._scatter._MOST_EXACT_PLACES", most)
+    sort, dtypes = torch.Tensor.sort, set()
+    monkeypatch.setattr(torch.Tensor, "sort", lambda x, **kw: dtypes.add(x.dtype) or sort(x, **kw))
+    index = torch.tensor([3, 0, 2, 3, 1, 2, 0])
+    assert_stays(lambda x, i, y: x.scatter_reduce(0, i, y, "amax"), numbers(4), index, numbers(7))
+    assert dtypes <= {torch.float32}
+
+
+@pytest.mark.guards_against_harm
+def test_no_integer_is_divided_in_jit_mode():
+    """There torch_npu would do it in float32. The simulator would hide that."""
+    large, index = torch.tensor([2**61 + 12345]), torch.tensor([0])
+    on_npu, index = large.npu(), index.npu()
+    torch.npu.set_compile_mode(jit_compile=True)
+    assert on_npu.bitwise_right_shift(3).item() == large.item() >> 3
+    assert on_npu.scatter_reduce(0, index, on_npu, "mean").item() == large.item()
+    assert npu_compat.status()["fallbacks"].uses == 0
+
+
 OPTIMIZERS = {
     "Adam": (torch.optim.Adam, {"weight_decay": 0.1}),
     "amsgrad": (torch.optim.Adam, {"amsgrad": True, "maximize": True, "betas": (0.0, 0.5)}),
@@ -122,6 +147,7 @@ def trained(name, device, dtype, is_scaled, has_tensor_rate):
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.either_way
 def test_fused_optimizers(name):
     for case in (False, False), (True, False), (False, True), (True, True):
         actual, waits = trained(name, "npu", torch.float32, *case)

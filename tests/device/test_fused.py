@@ -3,6 +3,8 @@ import torch
 import torch_npu.optim
 from support import counting, our_warnings
 
+import npu_compat
+
 pytestmark = pytest.mark.patch("fused")
 
 NAMES = [
@@ -120,3 +122,52 @@ def test_gradients_that_stay_in_the_buffer_are_not_copied():
         optimizer.step()
         optimizer.zero_grad()
     assert (moved["copies"], moved["syncs"]) == (0, 0)
+
+
+def stepped(name, weights, between_steps=lambda: None):
+    optimizer = getattr(torch_npu.optim, name)([{"params": [it]} for it in weights], lr=0.1)
+    for _ in range(3):
+        slopes = [torch.arange(it.numel()).view(it.shape).to(it) for it in weights]
+        sum((it * slope).square().sum() for it, slope in zip(weights, slopes)).backward()
+        optimizer.step()
+        between_steps()
+        optimizer.zero_grad()
+    return [it.detach().cpu().float() for it in weights]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_weight_that_is_not_contiguous_is_stepped_as_one_that_is(name):
+    values = torch.arange(6.0).view(2, 3) / 10
+    expected = stepped(name, [torch.nn.Parameter(values.npu())])
+    transposed = torch.nn.Parameter(values.t().contiguous().npu().t())
+    torch.testing.assert_close(stepped(name, [transposed]), expected)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_float64_is_stepped_beside_float32(name):
+    npu_compat.apply("operators")
+    expected = stepped(name, [*parameters(), *parameters()])
+    doubles = [torch.nn.Parameter(it.detach().double()) for it in parameters()]
+    torch.testing.assert_close(stepped(name, [*parameters(), *doubles]), expected)
+    torch.testing.assert_close(
+        stepped(name, [torch.nn.Parameter(it.detach().double()) for it in parameters()]),
+        expected[:2],
+    )
+
+
+def test_a_model_that_has_been_to_the_cpu_and_back_is_still_stepped():
+    model = torch.nn.ParameterList(parameters())
+    actual = stepped("NpuFusedAdamW", list(model), lambda: model.cpu().npu())
+    torch.testing.assert_close(actual, stepped("NpuFusedAdamW", parameters()))
+
+
+def test_while_the_model_is_away_its_gradients_are_cleared_and_a_step_raises():
+    model = torch.nn.ParameterList(parameters())
+    optimizer = torch_npu.optim.NpuFusedSGD(model.parameters(), lr=0.1)
+    loss_of(model).backward()
+    optimizer.step()
+    model.cpu()
+    optimizer.zero_grad()
+    assert not any(weight.grad.any() for weight in model)
+    with pytest.raises(RuntimeError, match="move the model back"):
+        optimizer.step()

@@ -1,106 +1,16 @@
 """Each call gives the CPU's result and gradient, on the device."""
 
+import itertools
+
 import pytest
 import torch
-import torch.distributed as dist
-from ranks import on_ranks
-from support import counting, findings_during, lenient, needs_torch, our_warnings
+from operator_cases import BY_THE_CPU, COMPLEX, DOUBLE, LAST, ON_THE_DEVICE, assert_as_on_the_cpu
+from support import counting, findings_during, fractal, lenient, needs_torch, our_warnings
 from torch.nn import functional as F
 
 import npu_compat
 
-pytestmark = pytest.mark.patch("operators")
-LAST = torch.channels_last
-DOUBLE, COMPLEX = torch.float64, torch.complex64
-
-
-class Operands:
-    """Makes the same operands on any device, and keeps those that have a gradient."""
-
-    def __init__(self, device):
-        self.device, self.leaves = device, []
-
-    def __call__(self, *shape, dtype=torch.float32):
-        generator = torch.Generator().manual_seed(len(self.leaves))
-        kind = COMPLEX if dtype.is_complex else DOUBLE
-        values = (torch.randn(shape, dtype=kind, generator=generator) * 3).to(dtype).to(self.device)
-        if dtype.is_floating_point or dtype.is_complex:
-            self.leaves.append(values.requires_grad_())
-        return values
-
-    def of(self, *values):
-        return torch.tensor(values).to(self.device)
-
-
-def outcome(call, device):
-    operands = Operands(device)
-    results = call(operands)
-    results = list(results) if isinstance(results, tuple) else [results]
-    assert {result.device.type for result in results} == {device}
-    if results[0].requires_grad:
-        results += torch.autograd.grad(results[0], operands.leaves, results[0].detach())
-    return [result.detach().cpu() for result in results]
-
-
-def assert_as_on_the_cpu(call):
-    for actual, expected in zip(outcome(call, "npu"), outcome(call, "cpu")):
-        tolerance = {DOUBLE: 1e-12, torch.bfloat16: 0.05}.get(expected.dtype, 1e-4)
-        torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance)
-
-
-def nine(x):
-    return x(*[2] * 9).transpose(0, 3)
-
-
-def attend(x, *shape):
-    is_seen = (torch.arange(torch.Size(shape).numel()) % 3 > 0).view(shape).to(x.device)
-    return F.scaled_dot_product_attention(x(2, 4, 8, 16), x(2, 4, 8, 16), x(2, 4, 8, 16), is_seen)
-
-
-ON_THE_DEVICE = {
-    "double": lambda x: x(4).double(),
-    "float_power": lambda x: x(4).float_power(2).detach(),
-    "complex rows": lambda x: x(8, 4, dtype=COMPLEX)[x.of(1, 3, 1)],
-    "complex product": lambda x: x(3, 2, dtype=COMPLEX) @ x(2, 3, dtype=COMPLEX),
-    "complex deviation": lambda x: x(8, dtype=COMPLEX).std(),
-    "complex variance": lambda x: x(3, 8, dtype=COMPLEX).var(1),
-    "complex norm": lambda x: x(8, dtype=COMPLEX).detach().norm(),
-    "float64 roll": lambda x: x(5, dtype=DOUBLE).roll(2),
-    "float64 masked_fill": lambda x: x(2, dtype=DOUBLE).masked_fill(x.of(True, False), 0.1),
-    "a Fourier transform": lambda x: torch.fft.rfft(x(8)).abs().double(),
-    "foreach": lambda x: tuple(torch._foreach_div([x(2, dtype=DOUBLE).detach()], [3])),
-    "logit of integers": lambda x: x.of(0, 1).logit(0.1),
-    "max of int32": lambda x: tuple(x(3, 4, dtype=torch.int32).max(1)),
-    "nine reshaped": lambda x: x(*[2] * 9).permute(0, 3, 6, 4, 7, 2, 1, 5, 8).reshape(32, 16),
-    "nine to the host": nine,
-    "nine in arithmetic": lambda x: (nine(x) * 2 + x(2)).tanh(),
-    "nine in place": lambda x: nine(x).detach().add_(1).mul_(2),
-    "nine summed": lambda x: nine(x).sum((1, -1), keepdim=True).mean(0),
-    "pooling in 1d": lambda x: F.max_pool1d(x(1, 2, 9), 3, 2, return_indices=True),
-    "pooling in 2d": lambda x: F.max_pool2d(x(1, 2, 5, 6), 3, 2, 1, return_indices=True),
-    "pooling in 3d": lambda x: F.max_pool3d(x(1, 2, 4, 4, 4), 2, return_indices=True),
-    "unpooling": lambda x: F.max_unpool2d(*F.max_pool2d(x(1, 2, 4, 4), 2, return_indices=True), 2),
-    "contiguous": lambda x: x(1, 3, 4, 4).contiguous(memory_format=LAST) + 1,
-    "clone": lambda x: x(1, 3, 4, 4).clone(memory_format=LAST),
-    "zeros_like": lambda x: torch.zeros_like(x(1, 3, 4, 4), memory_format=LAST),
-    "convolution": lambda x: F.conv2d(x(1, 3, 4, 4).to(memory_format=LAST), x(2, 3, 2, 2)),
-    "a mask for each sample": lambda x: attend(x, 2, 1, 1, 8),
-    "a mask of one row": lambda x: attend(x, 1, 8),
-    "a mask for each head": lambda x: attend(x, 1, 4, 8, 8),
-}
-BY_THE_CPU = {
-    "float64 product": lambda x: x(2, 3, 3, dtype=DOUBLE) @ x(3, 2, dtype=DOUBLE),
-    "integer product": lambda x: (x(3, 3, dtype=torch.int64) * 2**26).mm(
-        x.of([2**30 + 1]).expand(3, 1)
-    ),
-    "layer norm": lambda x: F.layer_norm(x(2, 8, dtype=DOUBLE), [8], x(8, dtype=DOUBLE)),
-    "sort": lambda x: tuple(x(9, dtype=DOUBLE).sort()),
-    "cross entropy": lambda x: F.cross_entropy(x(2, 3, dtype=DOUBLE), x.of(0, 2)),
-    "singular values": lambda x: torch.linalg.svdvals(x(4, 3, dtype=DOUBLE)),
-    "in place": lambda x: (x(4, dtype=DOUBLE) * 1).tanh_(),
-    "out": lambda x: torch.tanh(x(4, dtype=DOUBLE).detach(), out=x(0, dtype=DOUBLE).detach()),
-    "nine joined": lambda x: torch.cat([nine(x), nine(x)]),
-}
+pytestmark = [pytest.mark.patch("operators"), pytest.mark.either_way]
 
 
 @pytest.mark.parametrize("name", ON_THE_DEVICE)
@@ -214,39 +124,66 @@ def test_printing_gives_no_warning():
     assert "0.5000" in text and messages == []
 
 
-def reductions(rank):
-    def own(dtype, size=2):
-        values = torch.arange(size, dtype=DOUBLE) + rank + 1
-        return (values / 3 if dtype == DOUBLE else values).to(dtype).to(device)
-
-    device, seen = "npu" if dist.get_backend() == "hccl" else "cpu", []
-    for dtype, name in (
-        (DOUBLE, "SUM"),
-        (DOUBLE, "MAX"),
-        (torch.bfloat16, "PRODUCT"),
-        (torch.int64, "BOR"),
-    ):
-        dist.all_reduce(x := own(dtype), getattr(dist.ReduceOp, name), async_op=True).wait()
-        seen += x.tolist()
-    dist.reduce(x := own(DOUBLE), dst=1)
-    if rank == 1:
-        seen += x.tolist()
-    return seen
+@pytest.mark.parametrize("source_device", ["cpu", "npu"])
+@pytest.mark.parametrize("target_device", ["cpu", "npu"])
+def test_a_copy_keeps_the_sign_of_each_view(source_device, target_device):
+    views = [lambda z: z, torch.conj, lambda z: z.conj().t(), torch._neg_view]
+    parts = [torch.imag, lambda z: z.conj().imag]
+    pairs = [*itertools.product(views, views), *itertools.product(parts, parts)]
+    values = torch.tensor([[1 + 2j, 3 - 4j], [5j, 6]])
+    for of_target, of_source in pairs:
+        expected, actual = torch.zeros_like(values), torch.zeros_like(values).to(target_device)
+        of_target(expected).copy_(of_source(values))
+        of_target(actual).copy_(of_source(values.to(source_device)))
+        assert actual.tolist() == expected.tolist()
 
 
-def test_reductions_that_hccl_refuses_are_those_of_gloo():
-    for ours, gloos in zip(on_ranks(3, reductions), on_ranks(3, reductions, "cpu")):
-        assert ours == pytest.approx(gloos, rel=1e-15)
+def test_a_mended_call_writes_through_a_conjugate():
+    def run(x):
+        target = x(2, 2, dtype=torch.complex128).detach()
+        torch.mm(target.clone(), target.clone(), out=target.conj())
+        return target
+
+    assert_as_on_the_cpu(run)
 
 
-def test_an_average_and_each_kind_of_reduce_scatter():
-    def run(rank):
-        def own(size):
-            return (torch.arange(size, dtype=DOUBLE) + rank + 2**40).npu()
+def test_fused_adamw_steps_a_model_cast_to_double():
+    def run(x):
+        weight = x(3).detach().double().requires_grad_()
+        weight.grad = torch.ones_like(weight)
+        torch.optim.AdamW([weight], fused=True).step()
+        return weight.detach()
 
-        dist.all_reduce(average := own(1), dist.ReduceOp.AVG)
-        dist.reduce_scatter_tensor(whole := own(1), own(2))
-        dist.reduce_scatter(uneven := own(rank + 1), [own(1), own(2)])
-        return [(average - 2**40).tolist(), (whole - 2**41).tolist(), (uneven - 2**41).tolist()]
+    assert_as_on_the_cpu(run)
 
-    assert on_ranks(2, run) == [[[0.5], [1], [1]], [[0.5], [3], [1, 3]]]
+
+@pytest.mark.parametrize("cause", ["JIT mode", "a private format"])
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_pooling_takes_no_indices_from_an_aclop_kernel(cause, dimensions):
+    """That for three dimensions gives the values again. The simulator would hide it."""
+    image = torch.randn(1, 2, *[4] * dimensions).half()
+    on_npu = fractal(image) if cause == "a private format" else image.npu()
+    torch.npu.set_compile_mode(jit_compile=cause == "JIT mode")
+    pool = getattr(F, f"max_pool{dimensions}d")
+    with our_warnings() as messages:
+        _, indices = pool(on_npu, 2, return_indices=True)
+    assert indices.tolist() == pool(image.float(), 2, return_indices=True)[1].tolist()
+    assert len(messages) == 1 and "_with_indices" in messages[0]
+
+
+@pytest.mark.guards_against_harm
+def test_sparse_tensors_are_copied_and_made():
+    torch.npu.init()
+    sparse = torch.eye(2).to_sparse_csr()
+    assert sparse.clone().copy_(sparse).double().to_dense().tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.guards_against_harm
+def test_attention_is_compiled_and_takes_fake_tensors():
+    def call(query, is_seen):
+        return F.scaled_dot_product_attention(query, query, query, is_seen)
+
+    operands = torch.ones(2, 2, 4, 8).npu(), torch.ones(2, 1, 4, 4, dtype=torch.bool).npu()
+    assert torch.compile(call, backend="eager", dynamic=True)(*operands).mean().item() == 1
+    with torch._subclasses.FakeTensorMode() as mode:
+        assert call(*map(mode.from_tensor, operands)).shape == (2, 2, 4, 8)

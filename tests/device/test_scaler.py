@@ -74,6 +74,44 @@ def test_a_fused_optimizer_steps_as_on_the_cpu(name, clips):
     )
 
 
+@pytest.mark.either_way
+@pytest.mark.parametrize("clips", [False, True])
+def test_fused_adamw_heeds_stocks_scaler(clips):
+    def optimizer_of(parameters):
+        return torch.optim.AdamW(parameters, lr=0.01, eps=1, fused=True, amsgrad=True)
+
+    expected = fit(optimizer_of, torch.amp.GradScaler("cpu"), "cpu", clips)
+    torch.testing.assert_close(
+        fit(optimizer_of, torch.amp.GradScaler("npu"), "npu", clips), expected
+    )
+
+
+def test_fused_adamw_skips_an_overflowed_step_in_a_graph():
+    weight, gradient, average, square, count = (torch.ones(1).npu() for _ in range(5))
+    options = {"lr": 0.5, "beta1": 0.0, "beta2": 0.0, "weight_decay": 0, "eps": 0}
+    options.update(amsgrad=False, maximize=False, found_inf=torch.ones(()).npu())
+    with torch.npu.graph(graph := torch.npu.NPUGraph()):
+        torch._fused_adamw_([weight], [gradient], [average], [square], [], [count], **options)
+    for overflowed, expected in (1, 1), (0, 0.5):
+        options["found_inf"].fill_(overflowed)
+        graph.replay()
+        assert weight.item() == expected
+
+
+def test_a_subclass_that_passes_its_arguments_on_is_stepped():
+    class Logged(torch.optim.AdamW):
+        def step(self, *args, **kwargs):
+            return super().step(*args, **kwargs)
+
+    def optimizer_of(parameters):
+        return Logged(parameters, lr=0.01, fused=True)
+
+    expected = fit(optimizer_of, torch.amp.GradScaler("cpu"), "cpu", False)
+    torch.testing.assert_close(
+        fit(optimizer_of, torch.npu.amp.GradScaler(), "npu", False), expected
+    )
+
+
 class TakesTheScaler(torch.optim.SGD):
     _step_supports_amp_scaling = True
 

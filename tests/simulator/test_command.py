@@ -54,7 +54,7 @@ print(torch.npu.device_count(), torch.ones(2).npu(15).sum())
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("DEVICES", "17"), ("DEVICES", "two"), ("CHIP", "950"), ("MEMORY", "1,5G")]
+    ("name", "value"), [("DEVICES", "17"), ("DEVICES", "two"), ("CHIP", "960"), ("MEMORY", "1,5G")]
 )
 def test_a_bad_setting_is_named(name, value):
     variables = {**os.environ, f"NPU_COMPAT_SIM_{name}": value}

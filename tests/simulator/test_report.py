@@ -99,3 +99,33 @@ def test_in_a_spawned_worker_that_runs_only_a_library_the_librarys_line_is_given
     simulate(tmp_path, "--report", "report.json", sys.executable, "-c", code)
     (finding,) = json.loads((tmp_path / "report.json").read_text())["findings"]
     assert finding["where"].endswith("site-packages/server.py:3")
+
+
+#: Each has a finding. The patch that mends it, if any, is beside it.
+MIXED = {
+    "x.double()": "operators",
+    "doubles.mm(doubles)": "operators",
+    "torch.nn.functional.linear(doubles, doubles)": "operators",
+    "x.view(1, 2, 1, 2).contiguous(memory_format=torch.channels_last)": "operators",
+    "torch.ones([2] * 9).npu().transpose(0, 1).contiguous()": "operators",
+    "x.hypot(x)": "fallbacks",
+    "doubles.hypot(doubles)": None,
+    "x.bool().fmax(x.bool())": None,
+    "x.lgamma()": None,
+    "torch_npu.npu_rms_norm(doubles, doubles[0])": None,
+}
+
+
+def test_a_patch_is_named_for_just_the_findings_that_it_ends(tmp_path):
+    start = "import torch, torch_npu; x = torch.ones(2, 2).npu()"
+    start += "; doubles = torch.ones(2, 2, dtype=torch.float64).npu()"
+    (tmp_path / "job.py").write_text("\n".join([start, *MIXED]))
+
+    def patches_by_call(setting):
+        os.environ["NPU_COMPAT"] = setting
+        assert simulate(tmp_path, "--report", "r.json", sys.executable, "job.py").returncode == 0
+        findings = json.loads((tmp_path / "r.json").read_text())["findings"]
+        return {[*MIXED][int(it["where"].split(":")[-1]) - 2]: it["patch"] for it in findings}
+
+    assert patches_by_call("default") == MIXED
+    assert patches_by_call("all") == {call: None for call, patch in MIXED.items() if not patch}

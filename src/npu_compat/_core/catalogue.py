@@ -42,6 +42,7 @@ BUILT_IN = (
     "transfer",
     "fused",
     "accelerator",
+    "matmul",
     "operators",
     "fallbacks",
     "oom",

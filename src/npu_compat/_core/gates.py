@@ -44,7 +44,10 @@ def active(statuses: Mapping[str, Status]) -> list[str]:
 
 
 def surveyed(name: str, release: str) -> bool | None:
-    """Whether the release has the fault of a built-in patch, or None if that is not known."""
+    """Whether the release has a fault, or None if that is not known.
+
+    The name is a built-in patch's, or "patch.reproducer" for one that gates a row of its table.
+    """
     nearest = _nearest_known(installed.public(release))
     if not nearest or name not in SOUND:
         return None
@@ -75,7 +78,7 @@ def _nearest_known(release: str) -> list[str]:
     return older[-1:] + newer[:1]
 
 
-def _matches(version: str, specifier: str) -> bool:
+def matches(version: str, specifier: str) -> bool:
     if not specifier:
         return True
     from packaging.specifiers import SpecifierSet
@@ -85,9 +88,9 @@ def _matches(version: str, specifier: str) -> bool:
 
 def _has_fault(patch: Patch, release: str, versions: dict[str, str]) -> bool | None:
     gate = patch.releases
-    has_fault = _matches(release, gate) if isinstance(gate, str) else gate(release)
+    has_fault = matches(release, gate) if isinstance(gate, str) else gate(release)
     for package, specifier in patch.packages.items():
-        if not _matches(versions[package], specifier):
+        if not matches(versions[package], specifier):
             return False
     return has_fault
 
@@ -96,7 +99,7 @@ def _decide(patch: Patch, release: str | None, request: Request) -> Status:
     if release is None:
         return status_of(patch, "unavailable", "torch_npu is not installed.")
     torch = patch.needs_torch and installed.version_in_use("torch")
-    if torch and not _matches(torch, patch.needs_torch):
+    if torch and not matches(torch, patch.needs_torch):
         return status_of(patch, "unavailable", f"It needs torch{patch.needs_torch}, not {torch}.")
     versions = {}
     for package in patch.packages:

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import _npu_compat_hook as hook
 
 from .. import plugin
 from ..plugin import Edit, Kernel, Patch
-from . import gates, targets
+from . import device, gates, targets
 from .edits import InstalledEdit, remove_idle_stand_ins
 from .gates import Request, Status
-from .kernels import InstalledKernel, remove_idle_kernels
 from .requests import Requests
+
+if TYPE_CHECKING:
+    from .takeover.points import InstalledKernel
 
 #: By a patch's name, the error with which it failed.
 Errors = dict[str, Exception]
@@ -31,20 +34,35 @@ class _Snapshot(NamedTuple):
 
 
 class _Installation:
-    """One patch's edits: those that are made, and those that wait for their module's import."""
+    """One patch's edits: those that are made, and those that wait for an import or the device."""
 
-    def __init__(self, rank: int, edits: list[Edit], lock: threading.RLock) -> None:
+    def __init__(self, rank: int, edits: list[Edit]) -> None:
         self._rank = rank
-        self._lock = lock
-        self._waiting = edits
+        self._waiting = [edit for edit in edits if not isinstance(edit, Kernel)]
+        self._kernels = [edit for edit in edits if isinstance(edit, Kernel)]
         self._made: list[InstalledEdit | InstalledKernel] = []
+        self.has_met_the_device = False
+
+    def has_kernels(self) -> bool:
+        return bool(self._kernels)
+
+    def check_kernels(self) -> None:
+        """A misspelt one fails its patch now, and not once the device starts."""
+        for kernel in self._kernels:
+            from .takeover import checks
+
+            checks.operator_of(kernel)
+
+    def make_kernels(self, from_the_table: list[Kernel]) -> None:
+        if kernels := [*from_the_table, *self._kernels]:
+            from .takeover import points  # Only such a job pays for the import.
+
+            self._made += points.install(kernels, self._rank)
+        self.has_met_the_device = True
 
     def make_those_that_are_due(self) -> None:
         edits, self._waiting = self._waiting, []
         for edit in edits:
-            if isinstance(edit, Kernel):
-                self._made.append(InstalledKernel(edit, self._rank, self._lock))
-                continue
             # torch is still running when it loads us, but it has defined most things by then.
             is_imported = hook.is_imported(targets.module_of(edit.target))
             if is_imported or targets.value_of(edit.target) is not targets.MISSING:
@@ -72,7 +90,7 @@ class Registry:
         is_started: Callable[[], bool],
         on_late_failure: Callable[[str], None] = plugin.warn,
     ) -> None:
-        """`is_started` says whether torch_npu is imported. A late failure is one in an import."""
+        """`is_started` says whether torch_npu is imported. A late failure has no caller."""
         self.lock = threading.RLock()
         self.patches: Mapping[str, Patch] = {}
         #: What the settings turn on.
@@ -83,6 +101,7 @@ class Registry:
         self._requests = Requests()
         self._installed: dict[str, _Installation] = {}
         self._failures: dict[str, str] = {}
+        self._device_start = device.Start(self._reconcile_late)
 
     def apply(self, names: list[str], request: Request, optional: Collection[str] = ()) -> None:
         """If a patch fails and is not optional, undo the whole call and raise."""
@@ -197,8 +216,12 @@ class Registry:
                         self._remove(name)
                 for name in wanted:
                     self._install(name, edits[name], errors)
+            for name in wanted:
+                self._install_kernels_if_due(name, errors)
+            with self.lock:
                 remove_idle_stand_ins()
-                remove_idle_kernels()
+                if points := sys.modules.get(f"{__package__}.takeover.points"):
+                    points.remove_idle_kernels()
                 if snapshot == self._snapshot():
                     return errors
 
@@ -220,12 +243,29 @@ class Registry:
         if name not in self._installed:
             if edits is None:
                 return
-            self._installed[name] = _Installation(list(self.patches).index(name), edits, self.lock)
+            self._installed[name] = _Installation(list(self.patches).index(name), edits)
         installation = self._installed[name]
         try:
+            installation.check_kernels()
             installation.make_those_that_are_due()
             for module in installation.awaited_modules():
                 hook.watch(module, self._import)
+        except Exception as error:
+            errors[name] = error
+            self._fail(name, error)
+
+    def _install_kernels_if_due(self, name: str, errors: Errors) -> None:
+        """They wait for the device, since a table needs to know the chip and the gate is built."""
+        installation, mends = self._installed.get(name), self.patches[name].mends
+        if not installation or installation.has_met_the_device:
+            return
+        try:
+            if (mends or installation.has_kernels()) and self._device_start.has_happened():
+                kernels = mends().kernels(name) if mends else []
+                with self.lock:
+                    is_wanted = self._installed.get(name) is installation
+                    if is_wanted and not installation.has_met_the_device:
+                        installation.make_kernels(kernels)
         except Exception as error:
             errors[name] = error
             self._fail(name, error)
@@ -255,6 +295,9 @@ class Registry:
     def _import(self, module: str, run_module: Callable[[], None]) -> None:
         with self.importing(module):
             run_module()
+        self._reconcile_late()
+
+    def _reconcile_late(self) -> None:
         for name, error in self.reconcile().items():
             self._on_late_failure(f"{name}: {_failure(error)}")
 

@@ -51,7 +51,7 @@ KNOWN = (
     "2.13.0",
     "2.14.0",
 )
-#: For each patch, the releases that lack its fault.
+#: For each patch, and each reproducer that gates a row, the releases without the fault.
 SOUND = {
     "deepcopy": "",
     "share": "",
@@ -98,9 +98,64 @@ SOUND = {
         2.7.1 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0
         2.8.0.post2 2.8.0.post4 2.8.0.post5 2.13.0 2.14.0
     """,
+    "matmul": """
+        2.6.0.post5 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11
+        2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8
+        2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1
+        2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
     "operators": "",
     "fallbacks": "",
     "oom": """
+        2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0.post4 2.8.0.post5
+        2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2
+        2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3
+        2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "operators.ones_like_keeps_its_dtype": """
+        2.6.0.post5 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11
+        2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8
+        2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1
+        2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "operators.a_complex_magnitude_is_real": """
+        2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0.post4 2.8.0.post5
+        2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2
+        2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3
+        2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "operators.a_complex_number_is_read": """
+        2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0.post4 2.8.0.post5
+        2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2
+        2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3
+        2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "operators.kl_div_gives_its_target_a_gradient": """
+        2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0.post4 2.8.0.post5
+        2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2
+        2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
+        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "operators.attention_takes_one_row_of_mask": """
+        2.4.0 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.9.0.post6 2.9.0.post8 2.9.0.post9
+        2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0
+        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "operators.attention_takes_a_float32_mask": "",
+    "operators.a_transposed_tensor_on_the_host_is_filled": """
+        2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0.post4 2.8.0.post5
+        2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2
+        2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
+        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "operators.integers_are_averaged_over_ranks": "",
+    "operators.a_sum_over_ranks_is_multiplied_first": """
+        2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0.post4 2.8.0.post5
+        2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2
+        2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3
+        2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "operators.logspace_gives_float64": """
         2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0.post4 2.8.0.post5
         2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2
         2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3
@@ -117,6 +172,46 @@ UNKNOWN: dict[str, str] = {
         2.3.1.post6
     """,
     "fallbacks": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.ones_like_keeps_its_dtype": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.a_complex_magnitude_is_real": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.a_complex_number_is_read": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.kl_div_gives_its_target_a_gradient": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.attention_takes_one_row_of_mask": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.attention_takes_a_float32_mask": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.a_transposed_tensor_on_the_host_is_filled": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.integers_are_averaged_over_ranks": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.a_sum_over_ranks_is_multiplied_first": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.logspace_gives_float64": """
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
     """,

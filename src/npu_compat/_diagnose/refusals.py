@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
-from ..helpers import chips
+from ..helpers import chips, mends
 from .logs import Sighting
 
 _TORCH_OPERATOR = re.compile(r"\b(?:aten|npu|c10d|torchvision)::\w+")
@@ -33,15 +32,9 @@ def is_mended(sighting: Sighting) -> bool:
     dtype, function = _cann_dtype_in(sighting), _function_near(sighting)
     if function is None:
         return dtype not in _USUAL_DTYPES
-    entry = chips.read("910B").operators.get(function, {})
-    if dtype is None:
-        return "serves" in entry or "serves_for_dimensions" in entry
-    return "serves" in entry and any(_refuses(argument, dtype) for argument in entry["arguments"])
-
-
-def _refuses(argument: dict[str, Any], dtype: str) -> bool:
-    is_taken = dtype in argument.get("takes", dtype).split()
-    return not is_taken or dtype in argument.get("lacks", "").split()
+    # A log does not say which chip it is from.
+    table, known = mends.tables()["operators"], map(chips.read, chips.names())
+    return any(table.mends_refusal("operators", function, dtype, chip) for chip in known)
 
 
 def _cann_dtype_in(sighting: Sighting) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .._core.errors import NpuCompatError
 from .._version import __version__
-from . import check, checkpoint, doctor, explain, lock, simulate, status, verify
+from . import build, check, checkpoint, doctor, explain, lock, simulate, status, verify
 from ._common import Parser
 
 
@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"npu-compat {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (status, verify, lock, check, simulate, doctor, explain, checkpoint):
+    for module in (status, verify, lock, check, build, simulate, doctor, explain, checkpoint):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)

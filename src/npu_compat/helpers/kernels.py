@@ -5,27 +5,30 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._core import catalogue
-from .._core.dispatch import (
-    can_read_kernels,
+from .._core.takeover.dispatch import (
     has_kernel,
     has_torch_npus_derivative,
     has_torch_npus_kernel,
     is_composed,
     overload_of,
     run_stock,
-    with_tensors,
 )
-from ..plugin import Function, Kernel
-from ._modules import torch
+from ..conditions import Call
+from ..plugin import Function
+from ._modules import torch, torch_npu
+from .storages import is_private
+
+if TYPE_CHECKING:
+    from torch._ops import OpOverload
 
 __all__ = [
     "as_composed",
     "by_formula",
     "by_name",
-    "can_read_kernels",
+    "call_of",
+    "factor_of",
     "has_kernel",
     "has_torch_npus_derivative",
     "has_torch_npus_kernel",
@@ -33,9 +36,10 @@ __all__ = [
     "map_tensors",
     "overload_of",
     "plainly",
+    "reduction_of",
     "run_stock",
-    "taken_over_by",
     "tensors_in",
+    "uses_jit_kernels",
     "with_tensors",
     "write",
 ]
@@ -43,11 +47,44 @@ __all__ = [
 _COMPOSITE = "CompositeImplicitAutograd"
 
 
-@functools.cache
-def taken_over_by(patch: str) -> frozenset[str]:
-    """The overloads that a patch takes over on this release, whether or not it is on."""
-    edits = catalogue.everything()[patch].edits()
-    return frozenset(edit.target for edit in edits if isinstance(edit, Kernel))
+def with_tensors(operator: OpOverload, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The arguments, with torch's own tensor for each number that stands for a tensor."""
+    from .._core.takeover import arguments
+
+    return arguments.parameters_of(operator).with_tensors(args)
+
+
+def reduction_of(reduce_op: object) -> str:
+    """The name of the reduction that a collective's kernel is given, such as "sum"."""
+    from .._core.takeover import reductions
+
+    return reductions.reduction_of(reduce_op)
+
+
+def factor_of(reduce_op: object) -> float | torch.Tensor:
+    """What a "premul_sum" multiplies by."""
+    from .._core.takeover import reductions
+
+    return reductions.factor_of(reduce_op)
+
+
+def call_of(operator: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    """The call that a wrapper has been given, for `Condition.holds`."""
+    from .._core.takeover import points
+
+    return points.call_of(operator, args, kwargs)
+
+
+def uses_jit_kernels(*arguments: object) -> bool:
+    """Whether torch_npu would give these its `aclop` kernels, which often work in float32.
+
+    It does so in JIT mode, and for an operand in a private format.
+    """
+    # torch_npu's own query misses a change to JIT mode on a chip that starts outside it.
+    option = getattr(torch_npu._C, "_npu_getOption", lambda _: None)("jitCompile")
+    if option == b"enable" or not torch_npu._C._npu_is_jit_compile_false():
+        return True
+    return any(tensor.is_npu and is_private(tensor) for tensor in tensors_in(arguments))
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -68,7 +105,7 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     return value
 
 
-def by_name(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def by_name(operator: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The arguments that a call gives, by the names in the operator's schema."""
     names = [parameter.name for parameter in operator._schema.arguments]
     return {**dict(zip(names, args)), **kwargs}
@@ -81,7 +118,7 @@ def plainly() -> Iterator[None]:
         yield
 
 
-def as_composed(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+def as_composed(operator: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     """Run an operator as stock torch composes it of others, or give NotImplemented."""
     if not has_kernel(operator.name(), _COMPOSITE):
         return NotImplemented
@@ -99,13 +136,13 @@ def write(target: torch.Tensor, result: torch.Tensor, is_out: bool) -> torch.Ten
     return target.copy_(result)
 
 
-def _inputs_of(operator: Any) -> list[str]:
+def _inputs_of(operator: OpOverload) -> list[str]:
     parameters = operator._schema.arguments
     return [str(parameter.type) for parameter in parameters if not parameter.is_out]
 
 
 @functools.cache
-def _functional_of(operator: Any) -> Any:
+def _functional_of(operator: OpOverload) -> Any:
     """The overload that returns what this one writes in place or to `out=`, or None."""
     if not operator._schema.is_mutable:
         return operator
@@ -119,7 +156,7 @@ def _functional_of(operator: Any) -> Any:
 
 
 def by_formula(
-    formula: Function, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    formula: Function, operator: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """Serve any overload, in place or with `out=`, by a formula that returns new tensors.
 

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import fcntl
 import functools
-import hashlib
 import importlib.util
 import json
-import platform
 import re
 import shutil
-import subprocess
 import sys
-import tempfile
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import _npu_compat_hook as hook
 
-from .. import NpuCompatError, setting
-from ..helpers import chips, formats, packages
+from .. import NpuCompatError
+from ..helpers import chips, compiling, formats, packages
 
 NATIVE = Path(__file__).parent / "native"
 #: `runtime` stands in for CANN. `dispatch` gives torch's operators kernels, and needs torch_npu.
@@ -50,17 +44,16 @@ WARNINGS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers"]
 def build() -> Path:
     """The folder that holds the libraries for the installed torch_npu."""
     release = packages.required_version_of("torch_npu")
-    torch = packages.required_version_of("torch")
-    cache = Path(setting("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
-    home = cache / f"{hook.SIMULATOR_FOLDER}{platform.machine()}-torch-{torch}-{_digest()}"
+    sources = sorted(path for path in NATIVE.rglob("*") if path.is_file())
+    home = compiling.cache_for(hook.SIMULATOR_FOLDER, [Path(__file__), *sources], _definitions())
 
     def link(folder: Path) -> None:
-        objects = once(home / "objects", _compile)  # The releases of a line share these.
+        objects = compiling.once(home / "objects", _compile)  # The releases of a line share these.
         _link(objects, folder)
 
     extensions = [f"{name}-{packages.version_of(name)}" for name in _installed_extensions()]
     try:
-        return once(home / "-".join([f"torch_npu-{release}", *extensions]), link)
+        return compiling.once(home / "-".join([f"torch_npu-{release}", *extensions]), link)
     except OSError as error:
         raise NpuCompatError(
             f"cannot build the simulator in {home}: {error.strerror}; "
@@ -72,16 +65,6 @@ def _installed_extensions() -> list[str]:
     return [name for name in EXTENSIONS if importlib.util.find_spec(name)]
 
 
-def _digest() -> str:
-    sources = sorted(path for path in NATIVE.rglob("*") if path.is_file())
-    # Builds of one version of torch differ, in their C++ ABI for one, and so does this library.
-    files = [Path(__file__), *sources, _package("torch") / "lib/libc10.so"]
-    digest = hashlib.sha256(repr(_definitions()).encode())
-    for path in files:
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]
-
-
 def _definitions() -> list[str]:
     """The facts that are stated in Python or in data files, as macros for the C++."""
     rows = [
@@ -91,50 +74,12 @@ def _definitions() -> list[str]:
     return [f"-DCHIPS={', '.join(rows)}", f"-DBASE_FORMATS={', '.join(map(str, formats.BASE))}"]
 
 
-def _package(name: str) -> Path:
-    spec = importlib.util.find_spec(name)
-    if spec is None or spec.origin is None:
-        raise NpuCompatError(f"{name} cannot be imported by {sys.executable}")
-    return Path(spec.origin).parent
-
-
-def once(folder: Path, fill: Callable[[Path], None]) -> Path:
-    """A folder appears whole or not at all, and one process builds it while the others wait."""
-    if folder.exists():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_name(f".{folder.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                draft = Path(scratch, "draft")
-                draft.mkdir()
-                fill(draft)
-                draft.rename(folder)
-    return folder
-
-
-def _run(tool: str, *arguments: object, source: str = "") -> subprocess.CompletedProcess[str]:
-    if not shutil.which(tool):
-        raise NpuCompatError(f"the simulator needs {tool}, which is not on PATH; install g++")
-    command = [tool, *map(str, arguments)]
-    done = subprocess.run(command, input=source, capture_output=True, text=True)
-    if done.returncode:
-        lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
-        cause = next((line for line in lines if "error" in line), lines[-1])
-        raise NpuCompatError(f"{tool} could not build the simulator: {cause}")
-    return done
+_run = functools.partial(compiling.run, "the simulator")
 
 
 def _compile(folder: Path) -> None:
     print("Compiling the simulator, once for this torch.", file=sys.stderr, flush=True)
-    torch = _package("torch")
-    symbols = _run("nm", "-D", torch / "lib/libc10.so").stdout
-    has_new_abi = bool(re.search(r"torchCheckFail\S*__cxx11", symbols))
-    options = ["-std=c++20", "-O1", "-fPIC", f"-D_GLIBCXX_USE_CXX11_ABI={has_new_abi:d}"]
-    # As system headers, torch's give no warnings.
-    options += [f"-isystem{torch}/include", f"-isystem{_headers_of_conda(torch)}", f"-I{NATIVE}"]
-    options.append("-fno-access-control")  # For `kernel_of`, in dispatch/install.cpp.
+    options = ["-std=c++20", "-O1", *compiling.options_for_torch(), f"-I{NATIVE}"]
     options += WARNINGS + _definitions()
     with ThreadPoolExecutor() as pool:
         list(pool.map(functools.partial(_compile_part, folder, options), PARTS))
@@ -147,21 +92,16 @@ def _compile_part(folder: Path, options: list[str], part: str) -> None:
     (folder / f"{part}.warnings").write_text(done.stderr)
 
 
-def _headers_of_conda(torch: Path) -> Path:
-    """conda keeps torch's headers and libraries in its prefix, and links to the libraries."""
-    return (torch / "lib/libc10.so").resolve().parent.parent / "include"
-
-
 def _link(objects: Path, folder: Path) -> None:
     runtime = folder / "libascendcl.so"
-    torch_npu = _package("torch_npu")
+    torch_npu = compiling.folder_of("torch_npu")
     # These are loaded by the time that torch_npu loads the simulator.
-    torch = [_package("torch") / "lib" / name for name in ("libc10.so", "libtorch_cpu.so")]
+    torch = [compiling.torch_library(name) for name in ("c10", "torch_cpu")]
     with_c_source = ["-shared", "-fPIC", "-x", "c", "-", "-x", "none"]
 
     binaries = [*torch_npu.glob("_C*.so"), *torch_npu.glob("lib/*.so")]
     for name in _installed_extensions():
-        binaries += _package(name).glob("*.so")
+        binaries += compiling.folder_of(name).glob("*.so")
     stubs = _STUB_DECLARATIONS + "".join(map(_stub, _imported_symbols(binaries)))
     stubs += "".join(map(_stand_in, _aclnn_functions(binaries)))
     inputs = [objects / "runtime.o", *torch, "-pthread", f"-Wl,-soname,{runtime.name}"]

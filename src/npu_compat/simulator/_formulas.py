@@ -107,7 +107,8 @@ def _define_for_another_package(operator: str, run: Callable[..., Any]) -> None:
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         keys &= keys_below
         if keys.highestPriorityTypeId() != torch._C.DispatchKey.PrivateUse1:
-            return kernels.overload_of(operator).redispatch(keys, *args, **kwargs)
+            overload: Any = kernels.overload_of(operator)
+            return overload.redispatch(keys, *args, **kwargs)
         with _native.unchecked(), kernels.plainly(), torch.no_grad():
             return run(*args, **kwargs)
 

@@ -61,8 +61,8 @@ def describe_chip(chip: chips.Chip) -> None:
             add_rule(function.encode(), subject.encode(), position, dtypes.encode(), b"", 0)
 
 
-def _record(kind: bytes, operator: bytes, detail: bytes) -> None:
-    report.record(kind.decode(), operator.decode(), detail.decode(errors="replace"))
+def _record(kind: bytes, operator: bytes, detail: bytes, calls: bytes) -> None:
+    report.record(kind.decode(), operator.decode(), detail.decode(errors="replace"), calls.decode())
 
 
 def _make_direct_stream(device: int) -> None:
@@ -74,7 +74,7 @@ def _make_direct_stream(device: int) -> None:
 
 
 # The C++ keeps pointers to these, so they must live as long as it does.
-_RECORD = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p)(_record)
+_RECORD = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * 4)(_record)
 _MAKE_DIRECT_STREAM = ctypes.CFUNCTYPE(None, ctypes.c_int)(_make_direct_stream)
 
 

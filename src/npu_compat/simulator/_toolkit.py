@@ -6,7 +6,8 @@ import hashlib
 import platform
 from pathlib import Path
 
-from . import _build, _settings
+from ..helpers import compiling
+from . import _settings
 
 #: Where it keeps its Python modules.
 PYTHON = "python/site-packages"
@@ -38,7 +39,7 @@ def make_beside(libraries: Path) -> Path:
         (folder / "bin/npu-smi").chmod(0o755)
 
     digest = hashlib.sha256(module + Path(__file__).read_bytes()).hexdigest()[:8]
-    return _build.once(libraries.with_name(f"toolkit-{version}-{digest}"), fill)
+    return compiling.once(libraries.with_name(f"toolkit-{version}-{digest}"), fill)
 
 
 def variables(toolkit: Path) -> dict[str, str]:

@@ -50,14 +50,15 @@ _tally = _Tally()
 os.register_at_fork(after_in_child=_tally.__init__)  # type: ignore[misc]
 
 
-def record(kind: str, operator: str, detail: str) -> None:
+def record(kind: str, operator: str, detail: str, calls: str = "") -> None:
+    """`calls` are those that led to it, as native/dispatch/outline.h writes them."""
     caller = _caller.find()
-    if caller.is_printing or _remedies.is_mended(kind, operator):
+    if caller.is_printing or _remedies.is_mended(kind, calls):
         return
+    key = kind, operator, caller.line
+    patch = None if key in _tally.entries else _remedies.patch_for(kind, detail, calls)
     if caller.library_line:
         detail = f"{detail} (in {caller.library_line})"
-    key = kind, operator, caller.line
-    patch = None if key in _tally.entries else _remedies.patch_for(kind, operator, detail)
     with _tally.lock:
         first = len(_tally.entries), Finding(*key, 0, detail, patch)
         number, finding = _tally.entries.get(key, first)

@@ -13,9 +13,9 @@ torch.optim.Adam(model.parameters(), fused=True).step()
 - `huber_loss`, `weight_norm` and `scatter_reduce`;
 - `hypot`, `fmax`, `fmin` and the bit shifts.
 
-Where the release has a kernel of its own, that stays. The exceptions are the steps that torch_npu's
-fused optimizers get wrong. Adam's can fall back, and AdamW's ignores a gradient scaler's scale and
-overflows. SGD's waits for those, and refuses to run without a momentum.
+[Mends](mends.md#fallbacks) lists the calls. Where the release has a kernel of its own, that
+stays. The exceptions are the steps of torch_npu's fused optimizers. Adam's can fall back. AdamW's
+and SGD's need a wait under a gradient scaler, and SGD's refuses to run without a momentum.
 
 **Limits.**
 
@@ -24,6 +24,8 @@ overflows. SGD's waits for those, and refuses to run without a momentum.
 - Each call is several of the chip's operators. That it is faster on a chip has not been measured.
 - float64, complex and boolean operands still go to the CPU, as do the other operators that
   torch_npu lacks. The backward of `scatter_reduce(…, "prod")` waits, as in stock torch.
+- In JIT mode, and for a private format, so do the shifts and `scatter_reduce`. The kernels that
+  torch_npu then uses would divide integers in float32.
 - It needs torch 2.4.
 """
 
@@ -33,10 +35,13 @@ import os
 import re
 import tempfile
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from npu_compat import Edit, Patch
+from npu_compat import Patch
 from npu_compat.helpers import samples, torch
+
+if TYPE_CHECKING:
+    from npu_compat.helpers.mends import Table
 
 _FALLS_BACK = "is not currently supported on the NPU"
 _IN_THE_WARNING = """
@@ -45,10 +50,10 @@ _IN_THE_WARNING = """
 """
 
 
-def _edits() -> list[Edit]:
-    from . import _kernels  # Only here, as most jobs never turn this patch on.
+def _mends() -> Table:
+    from ._table import TABLE  # Only here, as most jobs never turn this patch on.
 
-    return list(_kernels.edits())
+    return TABLE
 
 
 def _steps(device: str) -> list[torch.Tensor]:
@@ -106,7 +111,8 @@ def everyday_calls_stay_on_the_device() -> None:
 PATCH = Patch(
     name="fallbacks",
     fault="runs operators of training loops on the CPU",
-    edits=_edits,
+    edits=tuple,
+    mends=_mends,
     reproducers=(fused_optimizers_stay_on_the_device, everyday_calls_stay_on_the_device),
     symptoms=[f"'aten::{name}…' {_FALLS_BACK}" for name in _IN_THE_WARNING.split()],
     default=False,

@@ -6,13 +6,15 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from npu_compat.helpers import torch
-
-from ._dtypes import is_float
+from npu_compat.conditions import FLOATS, Given, OneOf, Operand
+from npu_compat.helpers import kernels, torch
+from npu_compat.helpers.mends import ON_THE_CPU, Table
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch._ops import OpOverload
 
+TABLE = Table()
 #: The parameters are stepped so many elements at a time, which bounds the working memory.
 _BATCH_ELEMENTS = 1 << 24
 
@@ -71,7 +73,7 @@ def _bias_correction(beta: float, steps: Tensor) -> Tensor:
     return -torch.expm1(steps * (math.log(beta) if beta else -math.inf))
 
 
-def adam(
+def _adam(
     decays_the_weights: bool,
     parameters: list[Tensor],
     grads: list[Tensor],
@@ -89,10 +91,8 @@ def adam(
     maximize: bool,
     grad_scale: Tensor | None = None,
     found_inf: Tensor | None = None,
-) -> Any:
+) -> None:
     """The caller has counted this step. Adam adds its weight decay to the gradients."""
-    if not all(is_float(parameter.dtype) for parameter in parameters):
-        return NotImplemented
     lr = _rate(lr)
     for batch in _batches(parameters):
         draft = _Draft(found_inf)
@@ -117,10 +117,9 @@ def adam(
         torch._foreach_div_(divisors, (lr / _bias_correction(beta1, counts)).unbind())
         torch._foreach_addcdiv_(weights, first, divisors, -1)
         draft.commit()
-    return None
 
 
-def sgd(
+def _sgd(
     parameters: list[Tensor],
     grads: list[Tensor],
     buffers: list[Tensor],
@@ -134,9 +133,7 @@ def sgd(
     is_first_step: bool,
     grad_scale: Tensor | None = None,
     found_inf: Tensor | None = None,
-) -> Any:
-    if not all(is_float(parameter.dtype) for parameter in parameters):
-        return NotImplemented
+) -> None:
     lr = _rate(lr)
     for batch in _batches(parameters):
         draft = _Draft(found_inf)
@@ -157,4 +154,25 @@ def sgd(
                 slopes = velocities
         torch._foreach_sub_(weights, torch._foreach_mul(slopes, lr))
         draft.commit()
-    return None
+
+
+_ADAMW_AND_SGD = "_fused_adamw_ _fused_adamw_.tensor_lr _fused_sgd_ _fused_sgd_.tensor_lr"
+_HAS_FLOATS = Operand("self", FLOATS) & ~Operand("self", "float64")
+#: torch_npu's own steps ignore these tensors or wait for them, and its SGD must have a momentum.
+_DOES_NOT_SUIT_TORCH_NPU = (
+    Given("grad_scale") | Given("found_inf") | Operand("lr") | OneOf("momentum?", (0,))
+)
+
+
+# The kernel that 2.13.0 has for Adam can itself fall back.
+@TABLE.wrapper("_fused_adam_ _fused_adam_.tensor_lr", _HAS_FLOATS, ON_THE_CPU, with_kernel=None)
+@TABLE.wrapper(_ADAMW_AND_SGD, _HAS_FLOATS, ON_THE_CPU, with_kernel=False)
+@TABLE.wrapper(_ADAMW_AND_SGD, _HAS_FLOATS & _DOES_NOT_SUIT_TORCH_NPU, ON_THE_CPU, with_kernel=None)
+def step(operator: OpOverload, original: object, /, *args: Any, **options: Any) -> None:
+    """By `foreach` operators, with no wait."""
+    name = operator._schema.name
+    with kernels.plainly():
+        if name == "aten::_fused_sgd_":
+            _sgd(*args, **options)
+        else:
+            _adam(name == "aten::_fused_adamw_", *args, **options)

@@ -5,33 +5,50 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
-from npu_compat.helpers import torch
-
-from ._dtypes import is_float, is_integer
+from npu_compat.conditions import FLOATS, INTEGERS, Operand
+from npu_compat.helpers import kernels, torch
+from npu_compat.helpers.mends import ON_THE_CPU, Table
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch._ops import OpOverload
 
+TABLE = Table()
 #: By a reduction that `scatter_add` cannot do, the function that does it to two tensors.
 _PAIRWISE = {"amax": "maximum", "amin": "minimum", "prod": "mul"}
+#: float32 holds every whole number up to this.
+_MOST_EXACT_PLACES = 1 << 24
 
 
 def _is_suited(x: Tensor, index: Tensor, source: Tensor, reduce: str) -> bool:
-    has_its_dtypes = x.dtype == source.dtype and (is_float(x.dtype) or is_integer(x.dtype))
     fits = all(size <= most for size, most in zip(index.shape, source.shape))
-    has_its_shapes = fits and x.ndim == index.ndim == source.ndim > 0
+    has_its_shapes = fits and x.ndim == index.ndim == source.ndim
     is_known = reduce in (*_PAIRWISE, "sum", "mean") and index.dtype in (torch.int64, torch.int32)
-    return has_its_dtypes and has_its_shapes and is_known
+    return x.dtype == source.dtype and has_its_shapes and is_known
 
 
+@TABLE.formula(
+    "scatter_reduce.two scatter_reduce.two_out scatter_reduce_.two",
+    Operand("self", f"{FLOATS} {INTEGERS}", least_dimensions=1),
+    ON_THE_CPU,
+    with_kernel=False,
+)
 def scatter_reduce(
-    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+    _: OpOverload,
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
 ) -> Any:
-    if not _is_suited(x, index, source, reduce):
+    """By `scatter_add`, or by sorting, except in JIT mode."""
+    if not _is_suited(x, index, source, reduce) or kernels.uses_jit_kernels(x, index, source):
         return NotImplemented
     if index.numel() == 0:
         return x.clone()
-    wide = torch.float32 if is_float(x.dtype) else torch.int64
+    wide = torch.float32 if x.is_floating_point() else torch.int64
     start, index = x.to(wide), index.long()
     source = source[tuple(map(slice, index.shape))].to(wide)
     if reduce in _PAIRWISE:
@@ -40,7 +57,7 @@ def scatter_reduce(
     totals = _sums(start, dim, index, source, include_self)
     if reduce == "mean":
         counts = _sums(torch.ones_like(start), dim, index, torch.ones_like(source), include_self)
-        totals = totals / counts if is_float(x.dtype) else totals.floor_divide(counts)
+        totals = totals / counts if x.is_floating_point() else totals.floor_divide(counts)
     return totals.to(x.dtype)
 
 
@@ -50,12 +67,23 @@ def _sums(start: Tensor, dim: int, index: Tensor, source: Tensor, include_self: 
     return start.scatter_add(dim, index, source)
 
 
+def _sorted(index: Tensor, length: int) -> tuple[Tensor, Tensor]:
+    """The chip sorts only floats on its AI Cores, and integers on its far slower AI CPU."""
+    if length <= _MOST_EXACT_PLACES:
+        order = index.float().sort()[1]
+    else:  # By the low bits, and then stably by the high ones.
+        low, high = index & (_MOST_EXACT_PLACES - 1), index.floor_divide(_MOST_EXACT_PLACES)
+        order = low.float().sort()[1]
+        order = order.gather(-1, high.gather(-1, order).float().sort(stable=True)[1])
+    return index.gather(-1, order), order
+
+
 def _by_sorting(
     combine: Function, start: Tensor, dim: int, index: Tensor, source: Tensor, include_self: bool
 ) -> Tensor:
     """Sorting puts the values for one place side by side. The last then takes in the rest."""
     start = start.movedim(dim, -1)
-    places, order = index.movedim(dim, -1).sort()
+    places, order = _sorted(index.movedim(dim, -1), start.shape[-1])
     values = source.movedim(dim, -1).gather(-1, order)
     reach = 1
     while reach < places.shape[-1]:

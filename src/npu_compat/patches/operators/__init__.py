@@ -7,73 +7,65 @@
 | `memory_format=torch.channels_last`, also inside compiled code | torch_npu refuses it. |
 | `.double()`, `float_power` | They give float32. |
 | `host.t().copy_(x)`, into a tensor on the CPU that is not contiguous | On older releases, **the values are scrambled**. |
+| `z.conj().copy_(x)`, and other writes through a conjugate or negated view | **The sign is lost.** |
 | `max_pool2d(…, return_indices=True)` | The indices are a mask. |
 | `std`, `var` and `norm` of complex numbers, `logit` of integers | The result has the wrong dtype. |
+| The target's gradient in `binary_cross_entropy_with_logits`, and on older releases in `kl_div` | There is none. |
 | `scaled_dot_product_attention` with a mask that broadcasts over queries | The fused kernel refuses it. |
-| `all_reduce`, `reduce` and `reduce_scatter` in float64, and some reductions in other dtypes | HCCL refuses them. |
+| `all_reduce`, `reduce` and `reduce_scatter` in float64, an average of integers, FSDP2's gradient divisor | HCCL or torch_npu refuses them. |
 
 **Cause.** A chip has fewer kernels than a CPU or a GPU, and torch_npu passes its refusals on.
 
 **With the patch**, such a call gives stock torch's result, on the device and with its gradient.
-[Operators](operators.md) says how many do, and lists the rest. It takes the first way that is exact:
+[Mends](mends.md#operators) lists the calls, and [operators](operators.md) says what is left. It
+takes the first way that is exact:
 
 1. Other operators on the device: a complex tensor as its two parts, fewer dimensions, a wider integer.
    A collective moves the ranks' tensors, and each device reduces them in the order of the ranks.
 2. The CPU, with one warning for each operator. That is slow, as it waits and copies both ways.
 
-It knows which calls to mend from [the 910B's data](simulator.md#a-chips-data), as the simulator
-does. Any other call goes to torch_npu's kernel, as it does unpatched.
+Any other call goes from [the gate](interface.md#the-gate) straight to torch_npu's kernel.
+
+What a chip refuses comes from [its own data](simulator.md#a-chips-data). That is whole for a 910B and
+an A3, and covers bfloat16 and HCCL for a 910A and a 310P. On any other chip, such as a 950, the
+patch mends only what torch_npu's own code gets wrong or refuses.
 
 **Limits.**
 
-- It is on request, since every call of an operator that it covers passes through Python. See
-  [the cost](performance.md#operators).
-- The data is CANN 9.0.0's for a 910B, and is used on every chip. Where a newer CANN or chip takes
-  more, the patch makes a needless detour, and the result is still right. Where one takes less, the
-  call raises as it does unpatched. `npu-compat verify operators` shows which you have.
+- The data is CANN 9.0.0's. Where a newer CANN takes more, the patch makes a needless detour. Where
+  one takes less, the call raises as it does unpatched. `npu-compat verify operators` shows which.
+- In JIT mode, and for a private format, most refused calls take the CPU's way, and so do pooling's
+  indices. The kernels that torch_npu then uses are not exact.
 - `channels_last` is kept by the call that asks for it. Later results may be contiguous.
-- A cast to float64 now gives float64, so what follows it may go through the CPU.
-- Before torch 2.9, calls on the CPU pass through Python too. `torch.empty(…, memory_format=…)` is not
-  mended there, nor are the gradients for which torch_npu has a derivative of its own: those of
-  complex `gather` and `renorm`, and the target's in `kl_div` and
-  `binary_cross_entropy_with_logits`.
-- Plain arithmetic is taken over only once the process has made, moved or copied a tensor of more than
-  8 dimensions, so that other jobs do not pay for it. If the first such tensor is a view, and goes
-  straight into arithmetic, that call still raises. `addcmul_` and `addcdiv_` of complex numbers do too.
-- From torch 2.9, other threads wait while a covered operator is in torch_npu's kernel.
-- It does not mend `resize_` to `channels_last`, a direct `copy_` in inference mode, a collective
-  that is being coalesced, or the packed mask that `native_dropout` gives.
-- On an older torch, such as 2.7, it does not mend the functional collectives that DTensor calls.
-- A mended `all_reduce` or `reduce` holds one copy of the tensor for each rank.
+- A cast to float64 gives float64, so what follows it may go through the CPU.
+- It does not mend a collective that is being coalesced, or the packed mask that `native_dropout` gives.
+- An `all_reduce` or `reduce` that HCCL refuses holds one copy of the tensor for each rank.
 - It needs torch 2.4.
 """  # noqa: E501
 
 from __future__ import annotations
 
-from npu_compat import Edit, Patch
+from typing import TYPE_CHECKING
 
-from . import _reproducers
+from npu_compat import Patch
+
+from . import _coalescing, _reproducers
+
+if TYPE_CHECKING:
+    from npu_compat.helpers.mends import Table
 
 
-def _edits() -> list[Edit]:
-    # They are loaded only here, as most jobs never turn this patch on.
-    from . import _attention, _collectives, _copies, _derivatives, _foreach, _pooling, _refusals
+def _mends() -> Table:
+    from ._table import TABLE  # Only here, as a job that never starts the device needs none of it.
 
-    return [
-        *_pooling.edits_under_the_refusals(),
-        *_refusals.edits(),
-        *_derivatives.edits(),
-        *_foreach.edits(),
-        *_copies.edits(),
-        *_attention.edits(),
-        *_collectives.edits(),
-    ]
+    return TABLE
 
 
 PATCH = Patch(
     name="operators",
     fault="refuses or miscomputes calls that stock torch takes",
-    edits=_edits,
+    edits=_coalescing.edits,
+    mends=_mends,
     reproducers=_reproducers.ALL,
     symptoms=(
         "not implemented for DT_DOUBLE",
@@ -84,7 +76,12 @@ PATCH = Patch(
         "NPU contiguous operator only support… contiguous memory format",
         "Only contiguous_format or preserve_format is supported",
         "scaled_dot_product_attention\nunsupported atten_mask shape",
+        "to be bool or to match query dtype, but got attn_mask.dtype: float and",
+        '"_local_scalar_dense_npu" not implemented for …Complex',
+        "logspace only support float32 and float16",
         "Unsupported data type …kDouble",
+        "Unhandled ReduceOp",
+        "distributed_c10d.py\nresult type Float can't be cast to the desired output type",
     ),
     default=False,
     needs_torch=">=2.4",

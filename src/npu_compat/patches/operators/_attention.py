@@ -4,54 +4,79 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from npu_compat import Function, Kernel, record_use
+from npu_compat import Function
+from npu_compat.conditions import NEVER, Condition, Operand, Size, all_of, any_of
 from npu_compat.helpers import chips, torch
+from npu_compat.helpers.mends import REFUSED, ByChip, Table
 
-from . import _limits
+from . import _reproducers
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch._ops import OpOverload
 
+TABLE = Table()
+_ATTENTION = "scaled_dot_product_attention"
 #: torch_npu fuses only a call whose operands are a batch, heads, a sequence and features.
 _FUSED_DIMENSIONS = 4
+#: By the data's name for a mask's axis, where its size comes from.
+_AXES = {"B": ("query", 0), "N": ("query", 1), "Sq": ("query", 2), "Skv": ("key", 2)}
 
 
-def _in_a_shape_that_is_taken(mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
-    """The mask, broadcast as little as the chip allows. One that fits nothing is left to fail."""
-    batch, heads, queries, _ = query.shape
-    sizes = {"B": batch, "N": heads, "Sq": queries, "Skv": key.shape[2], "1": 1}
-    rules = chips.read(_limits.CHIP).fused["npu_fusion_attention"]
-    shapes = [[sizes[axis] for axis in shape.split()] for shape in rules["mask_shapes"]]
-    if list(mask.shape) in shapes:
-        return mask
-    for shape in reversed(shapes):  # The data lists the largest first.
-        pairs = zip(reversed(mask.shape), reversed(shape))
-        if mask.ndim <= len(shape) and all(own in (1, wanted) for own, wanted in pairs):
-            record_use("operators")
-            return mask.expand(shape)
-    return mask
+def _shapes_taken_by(chip: chips.Chip) -> list[list[str]]:
+    """The largest is first."""
+    rules = chip.fused.get("npu_fusion_attention", {})
+    return [shape.split() for shape in rules.get("mask_shapes", [])]
 
 
-def _attend(
+def _has_dimensions(argument: str, count: int) -> Condition:
+    return Operand(argument, least_dimensions=count, most_dimensions=count)
+
+
+def _mask_has(shape: list[str]) -> Condition:
+    sizes = [Size("attn_mask", axis, _AXES.get(name, 1)) for axis, name in enumerate(shape)]
+    return all_of(_has_dimensions("attn_mask", len(shape)), *sizes)
+
+
+def _mask_is_refused(_: str, chip: chips.Chip) -> Condition:
+    shapes = _shapes_taken_by(chip)
+    is_fused = all_of(*(_has_dimensions(it, _FUSED_DIMENSIONS) for it in ("query", "key")))
+    return is_fused & ~any_of(*map(_mask_has, shapes)) if shapes else NEVER
+
+
+@TABLE.wrapper(
+    _ATTENTION,
+    Operand("attn_mask", "bool") & ByChip("the chip refuses its shape", _mask_is_refused),
+    REFUSED,
+    shown_by=_reproducers.attention_takes_one_row_of_mask,
+)
+def with_the_mask_expanded(
+    _: OpOverload,
     original: Function,
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    mask: Tensor | None = None,
+    mask: Tensor,
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    if mask is None:
-        return original(query, key, value, mask, *args, **kwargs)
-    if mask.dtype is torch.float32 and query.dtype is not torch.float32:
-        # torch_npu refuses this pair. With any other floating mask it runs this formula itself.
-        record_use("operators")
-        formula = torch.ops.aten._scaled_dot_product_attention_math
-        return formula(query, key, value, mask, *args, **kwargs)[0]
-    if mask.dtype is torch.bool and query.ndim == key.ndim == _FUSED_DIMENSIONS:
-        mask = _in_a_shape_that_is_taken(mask, query, key)
-    return original(query, key, value, mask, *args, **kwargs)
+    """The mask is broadcast, as little as the chip allows."""
+    operands = {"query": query, "key": key}
+    sizes = {name: operands[operand].shape[axis] for name, (operand, axis) in _AXES.items()}
+    for names in reversed(_shapes_taken_by(chips.started())):
+        shape = [sizes.get(name, 1) for name in names]
+        pairs = zip(reversed(mask.shape), reversed(shape))
+        if mask.ndim <= len(shape) and all(own in (1, wanted) for own, wanted in pairs):
+            return original(query, key, value, mask.expand(shape), *args, **kwargs)
+    return NotImplemented
 
 
-def edits() -> list[Kernel]:
-    return [Kernel("aten::scaled_dot_product_attention", _attend)]
+@TABLE.wrapper(
+    _ATTENTION,
+    Operand("attn_mask", "float32") & ~Operand("query", "float32"),
+    REFUSED,
+    shown_by=_reproducers.attention_takes_a_float32_mask,
+)
+def by_the_formula(_: OpOverload, original: Function, /, *args: Any, **kwargs: Any) -> Tensor:
+    """By torch's formula, which torch_npu itself runs with any other floating mask."""
+    return torch.ops.aten._scaled_dot_product_attention_math(*args, **kwargs)[0]

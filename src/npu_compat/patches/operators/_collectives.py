@@ -1,74 +1,170 @@
-"""Reductions that HCCL refuses: it moves the ranks' tensors, and each device reduces them itself.
-
-They are combined in the order of the ranks, so that every rank gets the same bits.
-"""
+"""Reductions over ranks that HCCL or torch_npu refuses. None waits with Python's lock held."""
 
 from __future__ import annotations
 
 import functools
-import threading
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from npu_compat import Edit, Function, Kernel, Wrap, record_use
+from npu_compat import conditions
+from npu_compat.conditions import FIRST, INTEGERS, NEVER, Condition, OneOf, Operand, any_of
 from npu_compat.helpers import chips, kernels, torch
+from npu_compat.helpers.mends import REFUSED, WRONG, ByChip, Table
 
-from . import _limits
+from . import _coalescing, _reproducers
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch._ops import OpOverload
+    from torch.distributed import ProcessGroup
 
-_UNKNOWN, _SUM, _AVERAGE = -1, 0, 1
-#: By torch's number for a reduction: the chip data's name for it, and the operator that does it.
-_REDUCTIONS = {
-    _SUM: ("sum", "add"),
-    _AVERAGE: ("sum", "add"),
-    2: ("prod", "mul"),
-    3: ("min", "minimum"),
-    4: ("max", "maximum"),
-    5: ("and", "bitwise_and"),
-    6: ("or", "bitwise_or"),
-    7: ("xor", "bitwise_xor"),
+TABLE = Table()
+#: By an operator, the functions of HCCL's that it may call. The second is for uneven parts.
+_FUNCTIONS = {
+    "c10d::allreduce_": ["HcclAllReduce"],
+    "c10d::allreduce_coalesced_": ["HcclAllReduce"],
+    "c10d::reduce_": ["HcclReduce"],
+    "c10d::reduce_scatter_": ["HcclReduceScatter", "HcclReduceScatterV"],
+    "c10d::_reduce_scatter_base_": ["HcclReduceScatter"],
+    "c10d::reduce_scatter_tensor_coalesced_": ["HcclReduceScatter"],
 }
+#: By torch's name for a reduction: the chip data's name for it, and the operator that does it.
+_REDUCTIONS = {
+    "sum": ("sum", "add"),
+    "avg": ("sum", "add"),
+    "product": ("prod", "mul"),
+    "min": ("min", "minimum"),
+    "max": ("max", "maximum"),
+    "band": ("and", "bitwise_and"),
+    "bor": ("or", "bitwise_or"),
+    "bxor": ("xor", "bitwise_xor"),
+}
+#: The names that the operators have for what a rank gives, where that is not what it gets.
+_INPUTS = ("input_tensors", "input_tensor", "inputs")
 
 
-class _Thread(threading.local):
-    #: While HCCL collects a group of calls it runs none, so none can be waited for.
-    is_coalescing = False
-    #: That of the call which Python is making, for a torch whose kernels cannot read it.
-    reduction = _UNKNOWN
-
-
-_thread = _Thread()
-
-
-def _is_refused(function: str, reduction: int, dtype: torch.dtype) -> bool:
-    if reduction not in _REDUCTIONS or _thread.is_coalescing:
-        return False
-    if dtype in (torch.bool, torch.uint8):
-        dtype = torch.int32  # torch_npu casts these itself.
+def _lacked_by(chip: chips.Chip, function: str, reduction: str) -> list[str]:
+    if function not in chip.collectives:
+        return []
     name, _ = _REDUCTIONS[reduction]
-    takes = chips.read(_limits.CHIP).collectives[function]["takes"].get(name, "")
-    return chips.cann_name_of(dtype) not in takes.split()
+    takes = chip.collectives[function]["takes"].get(name, "").split()
+    cast_by_torch_npu = {"bool": "int32", "uint8": "int32"}
+    dtypes = conditions.DTYPES
+    return [it for it in dtypes if chips.cann_name_of(cast_by_torch_npu.get(it, it)) not in takes]
 
 
-def _combined(parts: Tensor, reduction: int) -> Tensor:
+def _is_refused(overload: str, chip: chips.Chip) -> Condition:
+    def for_one(function: str, reduction: str) -> Condition:
+        lacked = " ".join(_lacked_by(chip, function, reduction))
+        return OneOf("reduce_op", (reduction,)) & Operand(FIRST, lacked) if lacked else NEVER
+
+    return any_of(*(for_one(it, name) for it in _FUNCTIONS[overload] for name in _REDUCTIONS))
+
+
+def _hccl_group_of(call: dict[str, Any]) -> ProcessGroup | None:
+    group = torch.distributed.ProcessGroup.unbox(call["process_group"])
+    return group if group._get_backend(torch.device("npu")).name() == "hccl" else None
+
+
+def _gets_the_result(group: ProcessGroup, call: dict[str, Any]) -> bool:
+    return bool(call.get("root_rank", group.rank()) == group.rank())
+
+
+def _finished(operator: OpOverload, outputs: Any) -> Any:
+    """What the operator returns. Its `Work` makes a waiting stream follow the one that wrote."""
+    results = list(kernels.tensors_in(outputs))
+    future: Any = torch.futures.Future(devices=[results[0].device])
+    future.set_result(results)
+    work = torch._C._distributed_c10d._create_work_from_future(future).boxed()
+    return work if len(operator._schema.returns) == 1 else (outputs, work)
+
+
+def _as_a_sum(operator: OpOverload, call: dict[str, Any]) -> Any:
+    return operator(**{**call, "reduce_op": torch.classes.c10d.ReduceOp()})
+
+
+def _averaged(total: Tensor, count: int) -> Tensor:
+    """Integers are rounded towards zero, as NCCL rounds them."""
+    if total.is_floating_point():
+        return total / count
+    if kernels.uses_jit_kernels(total):  # Those would divide in float32.
+        return total.cpu().div(count, rounding_mode="trunc")
+    wide = total.long()
+    return torch.where(wide < 0, wide + (count - 1), wide).floor_divide(count)
+
+
+@TABLE.wrapper(
+    _FUNCTIONS,
+    OneOf("reduce_op", ("avg",)) & Operand(FIRST, INTEGERS),
+    REFUSED,
+    shown_by=_reproducers.integers_are_averaged_over_ranks,
+)
+def average_of_integers(operator: OpOverload, original: object, /, *args: Any) -> Any:
+    """A sum, and then a division."""
+    call = kernels.by_name(operator, args, {})
+    group = _hccl_group_of(call)
+    if group is None or _coalescing.thread.is_coalescing:
+        return NotImplemented
+    with kernels.plainly(), torch.no_grad():
+        returned = _as_a_sum(operator, call)
+        work = returned[-1] if isinstance(returned, tuple) else returned
+        if work is not None:  # One that was asked to be synchronous may give none.
+            work.wait()
+        if _gets_the_result(group, call):
+            for total in kernels.tensors_in(args[0]):
+                total.copy_(_averaged(total, group.size()))
+        return _finished(operator, args[0])
+
+
+@TABLE.wrapper(
+    _FUNCTIONS,
+    OneOf("reduce_op", ("premul_sum",)),
+    REFUSED,
+    shown_by=_reproducers.a_sum_over_ranks_is_multiplied_first,
+)
+def multiplied_first(operator: OpOverload, original: object, /, *args: Any) -> Any:
+    """A product, and then a sum. FSDP2 divides its gradients so."""
+    call = kernels.by_name(operator, args, {})
+    group = _hccl_group_of(call)
+    if group is None:
+        return NotImplemented
+    factor = kernels.factor_of(call["reduce_op"])
+    factor = factor.reshape(()) if isinstance(factor, torch.Tensor) else factor
+    name = next((name for name in _INPUTS if name in call), "tensors")
+    is_overwritten = name == "tensors" and _gets_the_result(group, call)
+    multiply = torch.Tensor.mul_ if is_overwritten else torch.Tensor.mul
+    with kernels.plainly(), torch.no_grad():
+        call[name] = kernels.map_tensors(lambda tensor: multiply(tensor, factor), call[name])
+        return _as_a_sum(operator, call)
+
+
+@TABLE.wrapper(_FUNCTIONS, OneOf("reduce_op", ("premul_sum",)), WRONG)
+def multiplied_by_a_tensor(operator: OpOverload, original: object, /, *args: Any) -> Any:
+    """The same where the factor is a tensor, which torch_npu would take for 0."""
+    factor = kernels.factor_of(kernels.by_name(operator, args, {})["reduce_op"])
+    if not isinstance(factor, torch.Tensor):
+        return NotImplemented
+    return multiplied_first(operator, original, *args)
+
+
+def _combined(parts: Tensor, reduction: str) -> Tensor:
     """`parts` has a row for each rank."""
-    _, operator = _REDUCTIONS[reduction]
-    result = functools.reduce(getattr(torch, operator), parts.unbind())
-    if reduction != _AVERAGE:
-        return result
-    return result.div(len(parts), rounding_mode=None if result.is_floating_point() else "trunc")
+    _, name = _REDUCTIONS[reduction]
+    rows = (parts.cpu() if kernels.uses_jit_kernels(parts) else parts).unbind()
+    result = functools.reduce(getattr(torch, name), rows)
+    return result / len(rows) if reduction == "avg" else result
 
 
-def _reduced_over(group: Any, tensor: Tensor, reduction: int) -> Tensor:
-    parts = tensor.new_empty(group.size() * tensor.numel())
-    group._allgather_base(parts, tensor.contiguous().view(-1)).wait()
-    return _combined(parts.view(group.size(), *tensor.shape), reduction)
+def _all_reduce(group: ProcessGroup, reduction: str, call: dict[str, Any]) -> None:
+    for tensor in call["tensors"]:
+        parts = tensor.new_empty(group.size() * tensor.numel())
+        group._allgather_base(parts, tensor.contiguous().view(-1)).wait()
+        if _gets_the_result(group, call):
+            tensor.copy_(_combined(parts.view(group.size(), *tensor.shape), reduction))
 
 
-def _scatter(group: Any, output: Tensor, inputs: list[Tensor], reduction: int) -> None:
-    """`inputs` has what this rank gives to each."""
+def _scatter(group: ProcessGroup, reduction: str, output: Tensor, given: Any) -> None:
+    """`given` has what this rank gives to each, as a list or as one tensor."""
+    inputs = given if isinstance(given, list) else given.reshape(group.size(), output.numel())
     sent = torch.cat([part.reshape(-1) for part in inputs])
     parts = output.new_empty(group.size() * output.numel())
     sent_sizes, sizes = [part.numel() for part in inputs], [output.numel()] * group.size()
@@ -76,102 +172,31 @@ def _scatter(group: Any, output: Tensor, inputs: list[Tensor], reduction: int) -
     output.copy_(_combined(parts.view(group.size(), *output.shape), reduction))
 
 
-def _finished(results: list[Tensor]) -> Any:
-    """A `Work` whose wait makes the waiting stream follow the one that wrote the results."""
-    future: Any = torch.futures.Future(devices=[results[0].device])
-    future.set_result(results)
-    return torch._C._distributed_c10d._create_work_from_future(future).boxed()
+_IS_REFUSED = ByChip(
+    "HCCL lacks the reduction for the dtype",
+    _is_refused,
+    frozenset(function for functions in _FUNCTIONS.values() for function in functions),
+)
 
 
-def _all_reduce(group: Any, reduction: int, call: dict[str, Any]) -> list[Tensor]:
-    tensors: list[Tensor] = call["tensors"]
-    for tensor in tensors:
-        result = _reduced_over(group, tensor, reduction)
-        if call.get("root_rank", group.rank()) == group.rank():
-            tensor.copy_(result)
-    return tensors
-
-
-def _scatter_lists(group: Any, reduction: int, call: dict[str, Any]) -> list[Tensor]:
-    outputs: list[Tensor] = call["output_tensors"]
-    for output, inputs in zip(outputs, call["input_tensors"]):
-        _scatter(group, output, inputs, reduction)
-    return outputs
-
-
-def _scatter_tensors(group: Any, reduction: int, call: dict[str, Any]) -> list[Tensor]:
-    outputs: list[Tensor] = call.get("outputs") or [call["output_tensor"]]
-    for output, whole in zip(outputs, call.get("inputs") or [call["input_tensor"]]):
-        inputs = whole.reshape(group.size(), output.numel()).unbind()
-        _scatter(group, output, list(inputs), reduction)
-    return outputs
-
-
-#: By an operator: the function of HCCL's that it calls, and what runs in its place.
-_COLLECTIVES = {
-    "c10d::allreduce_": ("HcclAllReduce", _all_reduce),
-    "c10d::allreduce_coalesced_": ("HcclAllReduce", _all_reduce),
-    "c10d::reduce_": ("HcclReduce", _all_reduce),
-    "c10d::reduce_scatter_": ("HcclReduceScatter", _scatter_lists),
-    "c10d::_reduce_scatter_base_": ("HcclReduceScatter", _scatter_tensors),
-    "c10d::reduce_scatter_tensor_coalesced_": ("HcclReduceScatter", _scatter_tensors),
-}
-#: Those of a process group that call them.
-_METHODS = """
-    allreduce allreduce_coalesced reduce reduce_scatter _reduce_scatter_base
-    reduce_scatter_tensor_coalesced
-"""
-
-
-def _reduce(operator: Any, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    call = kernels.by_name(operator, args, kwargs)
-    function, run = _COLLECTIVES[operator.name()]
-    if len({part.numel() for part in kernels.tensors_in(call.get("input_tensors"))}) > 1:
-        function = "HcclReduceScatterV"
-    reduction = call["reduce_op"].op() if _kernels_can_read_reductions() else _thread.reduction
-    if not any(_is_refused(function, reduction, x.dtype) for x in kernels.tensors_in(args[0])):
-        return original(*args, **kwargs)
-    group = torch.distributed.ProcessGroup.unbox(call["process_group"])
-    if group._get_backend(torch.device("npu")).name() != "hccl":
-        return original(*args, **kwargs)
-    record_use("operators")
+@TABLE.wrapper(_FUNCTIONS, _IS_REFUSED, REFUSED)
+def on_each_device(operator: OpOverload, original: object, /, *args: Any) -> Any:
+    """HCCL moves the tensors, and each device reduces them in the order of the ranks."""
+    call = kernels.by_name(operator, args, {})
+    reduction = kernels.reduction_of(call["reduce_op"])
+    is_uneven = len({part.numel() for part in kernels.tensors_in(call.get("input_tensors"))}) > 1
+    function = _FUNCTIONS[operator.name()][-1 if is_uneven else 0]
+    dtype = conditions.name_of(next(kernels.tensors_in(args[0])).dtype)
+    is_refused = dtype in _lacked_by(chips.started(), function, reduction)
+    group = _hccl_group_of(call)
+    if not is_refused or group is None or _coalescing.thread.is_coalescing:
+        return NotImplemented
     with kernels.plainly(), torch.no_grad():
-        work = _finished(run(group, reduction, call))
-    return work if len(operator._schema.returns) == 1 else (args[0], work)
-
-
-@functools.cache
-def _kernels_can_read_reductions() -> bool:
-    methods = torch._C._jit_get_custom_class_schemas()
-    return any(method.name == "op" and "c10d.ReduceOp" in str(method) for method in methods)
-
-
-def _noting_the_reduction(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """The last argument is the options, or the reduction itself, unless it is left as a sum."""
-    last = kwargs.get("opts", kwargs.get("op", args[-1]))
-    reduction = getattr(last, "reduceOp", last)
-    kind = getattr(reduction, "op", reduction)
-    is_given = isinstance(kind, torch.distributed.ReduceOp.RedOpType)
-    before, _thread.reduction = _thread.reduction, int(kind) if is_given else _SUM
-    try:
-        return original(*args, **kwargs)
-    finally:
-        _thread.reduction = before
-
-
-def _noting(is_coalescing: bool, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    _thread.is_coalescing = is_coalescing
-    return original(*args, **kwargs)
-
-
-def edits() -> Iterator[Edit]:
-    if not hasattr(torch._C._distributed_c10d.Work, "boxed"):
-        return
-    for target in _COLLECTIVES:
-        yield Kernel(target, functools.partial(_reduce, kernels.overload_of(target)))
-    group = "torch.distributed:ProcessGroup"
-    yield Wrap(f"{group}._start_coalescing", functools.partial(_noting, True))
-    yield Wrap(f"{group}._end_coalescing", functools.partial(_noting, False))
-    if not _kernels_can_read_reductions():
-        for method in _METHODS.split():
-            yield Wrap(f"{group}.{method}", _noting_the_reduction)
+        if "tensors" in call:
+            _all_reduce(group, reduction, call)
+        elif "input_tensor" in call:
+            _scatter(group, reduction, *args[:2])
+        else:
+            for output, given in zip(*args[:2]):
+                _scatter(group, reduction, output, given)
+        return _finished(operator, args[0])

@@ -1,39 +1,75 @@
-"""Casts, copies and new tensors: float64, float8, `channels_last` and many dimensions."""
+"""Copies and casts. torch_npu's `clone`, `contiguous` and `_to_copy` all end in `copy_`."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from npu_compat import Function, Kernel, record_use
-from npu_compat.helpers import kernels, torch
+from npu_compat import Function
+from npu_compat.conditions import ANY, NEVER, Condition, Given, OneOf, Operand, any_of, name_of
+from npu_compat.helpers import chips, kernels, torch
+from npu_compat.helpers.mends import REFUSED, WRONG, ByChip, Table
 
-from . import _dimensions, _host, _limits
+from . import _dimensions, _host, _reproducers
+from ._refusals import has_more_dimensions, limits_of, on_the_npu
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch._ops import OpOverload
+
+TABLE = Table()
+_COPY, _CAST = "aclnnInplaceCopy", "aclnnCast"
+_FUNCTIONS = frozenset([_COPY, _CAST])
 
 
-def _is_channels_last(memory_format: object) -> bool:
-    return memory_format is torch.channels_last or memory_format is torch.channels_last_3d
+def _has_a_sign_bit(argument: str) -> Condition:
+    return Operand(argument, traits="conjugated") | Operand(argument, traits="negated")
 
 
-def _cannot_cast(source: torch.dtype, target: torch.dtype) -> bool:
-    lacked = _limits.of_function("aclnnCast").lacked
-    return source is not target and (source in lacked or target in lacked)
+@TABLE.wrapper(
+    "copy_",
+    _has_a_sign_bit("self") | (_has_a_sign_bit("src") & Operand(ANY, traits="on_cpu")),
+    WRONG,
+)
+def keeping_the_sign(
+    operator: OpOverload, _: Function, target: Tensor, source: Any, non_blocking: bool = False
+) -> Tensor:
+    """The sign is applied first, as torch_npu heeds a view's only from device to device."""
+    with kernels.plainly():
+        plain, source = kernels.with_tensors(operator, (target, source))
+        if plain.is_conj():
+            plain, source = plain.conj(), source.conj()
+        if plain.is_neg():
+            plain, source = torch._neg_view(plain), -source.to(target.dtype)
+        plain.copy_(source.resolve_conj().resolve_neg(), non_blocking)
+    return target
+
+
+@TABLE.wrapper(
+    "copy_",
+    Operand("self", traits="on_cpu non_contiguous"),
+    WRONG,
+    shown_by=_reproducers.a_transposed_tensor_on_the_host_is_filled,
+)
+def by_way_of_a_contiguous_tensor(
+    _: OpOverload, original: Function, target: Tensor, source: Tensor, non_blocking: bool = False
+) -> Tensor:
+    """By way of a contiguous tensor, as torch_npu would write rows whatever the strides."""
+    with kernels.plainly():
+        rows = torch.empty(source.shape, dtype=source.dtype, device="cpu")
+        return target.copy_(rows.copy_(source))
 
 
 @functools.cache
 def _values_of_bytes(source: torch.dtype, target: torch.dtype) -> Tensor:
     """What each of the 256 bytes of a float8 dtype is in another, on the CPU."""
-    return torch.arange(256).to(torch.uint8).view(source).to(target)
+    return torch.arange(256, device="cpu").to(torch.uint8).view(source).to(target)
 
 
-def _cast(source: Tensor, dtype: torch.dtype) -> Tensor:
+def _cast(source: Tensor, dtype: torch.dtype, lacked: tuple[str, ...]) -> Tensor:
     """A cast that CANN lacks. It is exact either way."""
     is_float8 = source.is_floating_point() and source.element_size() == 1
-    if is_float8 and not _cannot_cast(torch.float32, dtype):
+    if is_float8 and name_of(dtype) not in lacked:
         table = _values_of_bytes(source.dtype, dtype).to(source.device, non_blocking=True)
         positions = source.view(torch.uint8).reshape(-1).int()
         return table.index_select(0, positions).view(source.shape)
@@ -41,138 +77,67 @@ def _cast(source: Tensor, dtype: torch.dtype) -> Tensor:
     return source.cpu().to(dtype)
 
 
-def _would_be_scrambled(target: Tensor, source: Tensor) -> bool:
-    """Older releases write the device's rows into the host's memory, whatever its strides."""
-    return bool(target.is_cpu and source.is_npu and not target.is_contiguous())
+def _as_integers(tensor: Tensor) -> Tensor:
+    return tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32}[tensor.element_size()])
 
 
-def _on_the_host(source: Tensor) -> Tensor:
-    return source.reshape(-1).cpu().view(source.shape)
+def _copy_is_refused(_: str, chip: chips.Chip) -> Condition:
+    """From the host, a contiguous target takes only a copy of bytes."""
+    copy, not_cast = limits_of(chip, _COPY), limits_of(chip, _CAST).lacked
+    from_the_device = Operand("src", traits="on_npu")
+    is_beyond_it = has_more_dimensions("self", copy.most_dimensions) | on_the_npu(
+        "self", copy.lacked
+    )
+    is_copied = from_the_device | Operand("self", traits="non_contiguous")
+    have_one_dtype = any_of(*(Operand("self", it) & Operand("src", it) for it in not_cast))
+    is_cast = on_the_npu(ANY, not_cast) & from_the_device & ~have_one_dtype
+    return ((is_beyond_it & is_copied) | is_cast) & Operand("self", traits="on_npu")
 
 
-def _copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
-    """As `target.copy_(source)`, for any dtypes and any number of dimensions."""
-    if target.is_npu and source.is_npu and _cannot_cast(source.dtype, target.dtype):
-        source = _cast(source, target.dtype)
-    if _would_be_scrambled(target, source):
-        return target.copy_(_on_the_host(source))
-    if not _dimensions.are_too_many(target):
-        return target.copy_(source, non_blocking)
-    _dimensions.copy(target, source)
+@TABLE.wrapper("copy_", ByChip("the chip refuses it", _copy_is_refused, _FUNCTIONS), REFUSED)
+def in_a_form_that_is_taken(
+    operator: OpOverload, _: Function, target: Tensor, source: Any, non_blocking: bool = False
+) -> Tensor:
+    """In fewer dimensions, or as bits. Float8 is read from a table; other casts use the CPU."""
+    chip = chips.started()
+    copy, not_cast = limits_of(chip, _COPY), limits_of(chip, _CAST).lacked
+    with kernels.plainly():
+        plain, source = kernels.with_tensors(operator, (target, source))
+        source = source.resolve_conj().resolve_neg() if source.dtype != target.dtype else source
+        dtypes = {name_of(target.dtype), name_of(source.dtype)}
+        if len(dtypes) > 1 and dtypes.intersection(not_cast):
+            is_on_npu = source.is_npu
+            source = _cast(source, target.dtype, not_cast) if is_on_npu else source.to(target.dtype)
+        if name_of(target.dtype) in copy.lacked:
+            if source.is_conj() or source.is_neg():
+                return NotImplemented
+            plain, source = _as_integers(target), _as_integers(source)
+        if plain.ndim > copy.most_dimensions:
+            _dimensions.copy(plain, source, copy.most_dimensions)
+        else:
+            plain.copy_(source, non_blocking)
     return target
 
 
-def _laid_out_like(tensor: Tensor, options: dict[str, Any]) -> Tensor:
-    """An empty tensor with the strides that stock torch's `empty_like` gives it."""
-    outline = torch.empty_strided(tensor.shape, tensor.stride(), device="meta")
-    memory_format = options.get("memory_format") or torch.preserve_format
-    strides = torch.empty_like(outline, memory_format=memory_format).stride()
-    dtype, device = options.get("dtype") or tensor.dtype, options.get("device") or tensor.device
-    return torch.empty_strided(tensor.shape, strides, dtype=dtype, device=device)
+_IS_MADE_FLOAT64 = OneOf("dtype", ("float64",)) & ~Operand("self", "float64")
 
 
-def _copy_of(tensor: Tensor, options: dict[str, Any]) -> Tensor:
-    record_use("operators")
+@TABLE.wrapper("_to_copy", _IS_MADE_FLOAT64 & ~Given("device") & ~Given("layout"), WRONG)
+def to_float64(_: OpOverload, original: Function, tensor: Tensor, **options: Any) -> Tensor:
+    """The device is named, as torch_npu gives float32 only if it is not."""
     with kernels.plainly():
-        copy = _laid_out_like(tensor, options)
-        # Only pinned memory can take a copy without a wait.
-        return _copy(copy, tensor, options.get("non_blocking", False) and copy.is_npu)
+        return torch.ops.aten._to_copy(tensor, **{**options, "device": tensor.device})
 
 
-def _to_copy(original: Function, tensor: Any, **options: Any) -> Any:
-    if not isinstance(tensor, torch.Tensor):  # A number, which is on the CPU.
-        return original(tensor, **options)
-    dtype, device = options.get("dtype") or tensor.dtype, options.get("device")
-    stays = tensor.is_npu and (device is None or device.type == "npu")
-    if (
-        _is_channels_last(options.get("memory_format"))
-        or _dimensions.are_too_many(tensor)
-        or (stays and _cannot_cast(tensor.dtype, dtype))
-    ):
-        return _copy_of(tensor, options)
-    if dtype is torch.float64 and device is None:
-        record_use("operators")
-        options["device"] = tensor.device  # torch_npu swaps the dtype only if no device is named.
-    if not stays and not options.get("non_blocking") and tensor.is_contiguous():
-        # This waits, and torch's kernel does the same as torch_npu's while other threads run.
-        operator = torch.ops.aten._to_copy.default
-        return kernels.run_stock(operator, "CompositeExplicitAutograd", tensor, **options)
-    return original(tensor, **options)
+def _cast_is_refused(_: str, chip: chips.Chip) -> Condition:
+    limits = limits_of(chip, _CAST)
+    lacked, most = limits.lacked, limits.most_dimensions
+    is_asked_for = OneOf("dtype", lacked) if lacked else NEVER
+    return is_asked_for | on_the_npu("self", lacked) | has_more_dimensions("self", most)
 
 
-def _to(operator: Any, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Older releases have their own `to`, which never reaches `_to_copy`. Stock torch's does."""
-    call = kernels.by_name(operator, args, kwargs)
-    tensor = call["self"]
-    if isinstance(tensor, torch.Tensor):
-        dtype = call["other"].dtype if "other" in call else call.get("dtype") or tensor.dtype
-        is_ignored = "device" not in call and "other" not in call and dtype is torch.float64
-        is_refused = _cannot_cast(tensor.dtype, dtype) or _dimensions.are_too_many(tensor)
-        if is_ignored or is_refused or _is_channels_last(call.get("memory_format")):
-            return kernels.as_composed(operator, *args, **kwargs)
-    return original(*args, **kwargs)
-
-
-def _clone(original: Function, tensor: Tensor, **options: Any) -> Any:
-    if _is_channels_last(options.get("memory_format")) or _dimensions.are_too_many(tensor):
-        return _copy_of(tensor, options)
-    return original(tensor, **options)
-
-
-def _contiguous(original: Function, tensor: Tensor, **options: Any) -> Any:
-    if _is_channels_last(options.get("memory_format")):
-        return kernels.as_composed(torch.ops.aten.contiguous.default, tensor, **options)
-    return original(tensor, **options)
-
-
-def _empty_like(original: Function, tensor: Tensor, **options: Any) -> Any:
-    if not _is_channels_last(options.get("memory_format")):
-        return original(tensor, **options)
-    record_use("operators")
-    with kernels.plainly():
-        return _laid_out_like(tensor, options)
-
-
-def _empty(original: Function, size: list[int], **options: Any) -> Any:
-    if len(size) > _dimensions.most():
-        _dimensions.note_too_many()
-    if not _is_channels_last(options.get("memory_format")):
-        return original(size, **options)
-    outline = torch.empty(size, device="meta")
-    return _empty_like(original, outline, **options)
-
-
-def _copy_in_place(original: Function, target: Tensor, source: Any, *args: Any) -> Any:
-    """It runs above autograd, so it must leave the write itself to a `copy_` that is recorded."""
-    if isinstance(source, torch.Tensor):
-        if target.ndim > _dimensions.most():
-            _dimensions.note_too_many()  # From then on, the edit below autograd mends the write.
-        if _cannot_cast(source.dtype, target.dtype) and source.is_npu and target.is_npu:
-            source = source.to(target.dtype)
-        elif _would_be_scrambled(target, source):
-            record_use("operators")
-            source = _on_the_host(source)
-    return original(target, source, *args)
-
-
-def _copy_below_autograd(original: Function, target: Tensor, source: Any, *args: Any) -> Any:
-    if not isinstance(source, torch.Tensor) or not _dimensions.are_too_many(target):
-        return original(target, source, *args)
-    record_use("operators")
-    with kernels.plainly():
-        return _copy(target, source)
-
-
-def edits() -> Iterator[Kernel]:
-    yield Kernel("aten::_to_copy", _to_copy)
-    yield Kernel("aten::clone", _clone)
-    yield Kernel("aten::contiguous", _contiguous)
-    yield Kernel("aten::empty_like", _empty_like)
-    # Below autograd, torch_npu's own kernels would pay for it too, and so would the CPU's.
-    yield Kernel("aten::copy_", _copy_in_place, above_autograd=True)
-    yield Kernel("aten::copy_", _copy_below_autograd, after=_dimensions.HAVE_BEEN_MET)
-    if kernels.can_read_kernels():  # Before that, every tensor that the CPU makes would pay.
-        yield Kernel("aten::empty.memory_format", _empty)
-    for target in "aten::to.dtype", "aten::to.dtype_layout", "aten::to.device", "aten::to.other":
-        if kernels.has_torch_npus_kernel(target):
-            yield Kernel(target, functools.partial(_to, kernels.overload_of(target)))
+@TABLE.wrapper("to.dtype", _IS_MADE_FLOAT64, WRONG)
+@TABLE.wrapper("to.dtype", ByChip("the chip refuses it", _cast_is_refused, _FUNCTIONS), REFUSED)
+def as_composed(operator: OpOverload, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """As stock torch composes it. Older releases have their own, which never reaches `copy_`."""
+    return kernels.as_composed(operator, *args, **kwargs)

@@ -2,41 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import math
-from concurrent.futures import Future, InvalidStateError
 from typing import TYPE_CHECKING, Any
 
 from npu_compat.helpers import kernels, torch
+from npu_compat.helpers.mends import REFUSED, Table
 
-from . import _limits
+from ._refusals import LIMITED, TOO_MANY_DIMENSIONS, overloads_of
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch._ops import OpOverload
 
-_REDUCTIONS = ("aten::sum", "aten::mean", "aten::amax", "aten::amin")
-
-#: Done once this process has had such a tensor. Until then, plain arithmetic is not taken over:
-#: every step calls it, and few jobs have more than 8 dimensions.
-HAVE_BEEN_MET: Future[None] = Future()
-
-
-def note_too_many() -> None:
-    with contextlib.suppress(InvalidStateError):  # It is done already.
-        HAVE_BEEN_MET.set_result(None)
-
-
-def are_too_many(tensor: Tensor) -> bool:
-    if tensor.ndim <= most():
-        return False
-    note_too_many()
-    return True
-
-
-@functools.cache
-def most() -> int:
-    return _limits.of_function("aclnnInplaceCopy").most_dimensions
+TABLE = Table()
 
 
 def _merged(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,30 +35,22 @@ def _merged(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     return target.as_strided(sizes, target_strides), source.as_strided(sizes, source_strides)
 
 
-def copy(target: Tensor, source: Tensor) -> None:
+def copy(target: Tensor, source: Tensor, most: int) -> None:
     """If joining leaves too many, each slice along the shortest dimension is copied by itself."""
     target, source = _merged(target, source.expand_as(target))
-    if target.ndim <= most():
+    if target.ndim <= most:
         target.copy_(source)
         return
     shortest = target.shape.index(min(target.shape))
     for position in range(target.shape[shortest]):
-        copy(target.select(shortest, position), source.select(shortest, position))
+        copy(target.select(shortest, position), source.select(shortest, position), most)
 
 
-def with_fewer(operator: Any, *args: Any, **kwargs: Any) -> Any:
-    """A route for an operator that works on each element by itself, or reduces."""
-    if torch.Tag.pointwise in operator.tags or operator._schema.name in (
-        "aten::fill",
-        "aten::zero",
-    ):
-        return _on_each_element(operator, args, kwargs)
-    if operator._schema.name in _REDUCTIONS:
-        return _reduce(operator, *args, **kwargs)
-    return NotImplemented
-
-
-def _on_each_element(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+@TABLE.formula(LIMITED, TOO_MANY_DIMENSIONS, REFUSED)
+def on_each_element(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    """In one dimension, if it works on each element by itself."""
+    if torch.Tag.pointwise not in operator.tags and operator._schema.name != "aten::fill":
+        return NotImplemented
     shape = torch.broadcast_shapes(*(operand.shape for operand in kernels.tensors_in(args)))
 
     def flatten(operand: Tensor) -> Tensor:
@@ -91,9 +61,15 @@ def _on_each_element(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     return kernels.map_tensors(lambda result: result.view(shape), results)
 
 
-def _reduce(
-    operator: Any, x: Tensor, dims: list[int] | None = None, keepdim: bool = False, **kwargs: Any
-) -> Any:
+@TABLE.formula(overloads_of("sum mean amax amin"), TOO_MANY_DIMENSIONS, REFUSED)
+def over_the_rows_of_a_matrix(
+    operator: OpOverload,
+    x: Tensor,
+    dims: list[int] | None = None,
+    keepdim: bool = False,
+    **kwargs: Any,
+) -> Tensor:
+    """Over the rows of a matrix."""
     reduced = sorted(range(x.ndim)[dim] for dim in dims or range(x.ndim))
     kept = [dim for dim in range(x.ndim) if dim not in reduced]
     shape = [x.shape[dim] for dim in kept]

@@ -2,10 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npu_compat import warn
+from npu_compat.conditions import ANY, OneOf, Operand
 from npu_compat.helpers import kernels, torch
+from npu_compat.helpers.mends import REFUSED, Table
+
+from . import _reproducers
+from ._refusals import IS_REFUSED, LIMITED, ON_A_KNOWN_CHIP, WIDE
+
+if TYPE_CHECKING:
+    from torch._ops import OpOverload
+
+TABLE = Table()
+#: torch_npu's own code refuses these in wide dtypes, before it calls CANN.
+_REFUSED_BY_TORCH_NPU = """
+    _linalg_svd _linalg_svd.U argsort argsort.stable
+    upsample_bilinear2d upsample_bilinear2d.out
+    upsample_bilinear2d_backward upsample_bilinear2d_backward.grad_input
+"""
+#: Their kernels work in the precision of their operands, and have no way in 64 bits.
+_TRANSFORMS = "_fft_c2c _fft_c2c.out _fft_c2r _fft_c2r.out _fft_r2c _fft_r2c.out"
+_LACKED_BY_LOGSPACE = f"{WIDE} bfloat16 int64 int32 int16 int8 uint8"
 
 _warned: set[str] = set()
 
@@ -19,13 +38,13 @@ def warn_once(name: str, dtype: object) -> None:
         )
 
 
-def _is_written(parameter: Any) -> bool:
+def _is_written(parameter: torch.Argument) -> bool:
     """Batch normalisation updates its running statistics without declaring it."""
     is_declared = parameter.alias_info is not None and parameter.alias_info.is_write
     return bool(is_declared or parameter.name.startswith("running_"))
 
 
-def _device_of(operator: Any, call: dict[str, Any]) -> torch.device:
+def _device_of(operator: OpOverload, call: dict[str, Any]) -> torch.device:
     """Only a number, or the index of `x[index]`, may be on the CPU."""
     devices = set()
     for parameter in operator._schema.arguments:
@@ -45,7 +64,7 @@ def _seed_from(generator: torch.Generator | None, device: torch.device) -> int:
     return int(torch.randint(2**31 - 1, (), generator=generator, device=device))
 
 
-def _run_on_the_cpu(operator: Any, call: dict[str, Any], device: torch.device) -> Any:
+def _run_on_the_cpu(operator: OpOverload, call: dict[str, Any], device: torch.device) -> Any:
     if "device" in call:
         call["device"] = torch.device("cpu")
     if any(parameter.name == "generator" for parameter in operator._schema.arguments):
@@ -56,7 +75,7 @@ def _run_on_the_cpu(operator: Any, call: dict[str, Any], device: torch.device) -
     return operator(*args, **kwargs)
 
 
-def through_the_cpu(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def through_the_cpu(operator: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """NotImplemented if the CPU lacks the dtype too, in which case the chip may yet take it."""
     call = kernels.by_name(operator, args, kwargs)
     device = _device_of(operator, call)
@@ -88,3 +107,24 @@ def through_the_cpu(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         return sources[id(result)] if id(result) in sources else result.to(device)
 
     return kernels.map_tensors(send, results)
+
+
+@TABLE.wrapper(LIMITED, IS_REFUSED, REFUSED, is_last_resort=True)
+@TABLE.wrapper(
+    _REFUSED_BY_TORCH_NPU, ON_A_KNOWN_CHIP & Operand(ANY, WIDE), REFUSED, is_last_resort=True
+)
+@TABLE.wrapper(
+    _TRANSFORMS, ON_A_KNOWN_CHIP & Operand(ANY, "float64 complex128"), REFUSED, is_last_resort=True
+)
+@TABLE.wrapper(
+    "logspace logspace.out",
+    ON_A_KNOWN_CHIP
+    & (OneOf("dtype?", tuple(_LACKED_BY_LOGSPACE.split())) | Operand("out?", _LACKED_BY_LOGSPACE)),
+    REFUSED,
+    is_last_resort=True,
+    shown_by=_reproducers.logspace_gives_float64,
+)
+def on_the_cpu(operator: OpOverload, original: object, /, *args: Any, **kwargs: Any) -> Any:
+    """Through the CPU, with a warning."""
+    with kernels.plainly():
+        return through_the_cpu(operator, kernels.with_tensors(operator, args), kwargs)

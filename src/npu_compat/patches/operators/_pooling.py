@@ -1,35 +1,40 @@
 """Max pooling's indices as positions, in int64.
 
-In two dimensions the chip gives a mask in their place, and in three it gives int32. Both suit its
-own backward, so they stay wherever the caller has not asked for the indices.
+In their place torch_npu gives a mask, int32, or from its `aclop` kernel for three dimensions the
+values themselves. Each suits its own backward, so it stays wherever the caller drops the indices.
 """
 
 from __future__ import annotations
 
-import functools
-import threading
-from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from npu_compat import Function, Kernel, record_use
+from npu_compat import Function
+from npu_compat.conditions import Operand, Within, all_of
 from npu_compat.helpers import kernels, torch
+from npu_compat.helpers.mends import WRONG, Table
 
 from . import _host
+from ._refusals import DTYPE_IS_REFUSED
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch._ops import OpOverload
+
+TABLE = Table()
+_IN_2D, _IN_3D = "max_pool2d_with_indices", "max_pool3d_with_indices"
+_ADAPTIVE = "adaptive_max_pool3d"
+_KEEPS_THE_INDICES = all_of(*(~Within(f"aten::max_pool{count}d") for count in (1, 2, 3)))
+#: Nothing that torch_npu gives in their place is int64.
+_HAS_POSITIONS = Operand("indices", "int64")
+
+#: By an operator's name and the operand's dtype, that of the positions which its `aclnn` kernel has
+#: given, or None if it gave none. That depends on the chip, the release, CANN and a setting.
+_seen: dict[tuple[str, torch.dtype], torch.dtype | None] = {}
 
 
-class _Caller(threading.local):
-    drops_the_indices = False
-
-
-_caller = _Caller()
-
-
-def _without_indices(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    before, _caller.drops_the_indices = _caller.drops_the_indices, True
-    try:
-        return original(*args, **kwargs)
-    finally:
-        _caller.drops_the_indices = before
+def _has_aclnn(name: str, args: tuple[Any, ...]) -> bool:
+    """The adaptive one has no other kernel."""
+    return name.endswith(_ADAPTIVE) or not kernels.uses_jit_kernels(args)
 
 
 def _with_depth(sizes: list[int], depth: int) -> list[int]:
@@ -37,78 +42,58 @@ def _with_depth(sizes: list[int], depth: int) -> list[int]:
     return [depth, sizes[0], sizes[-1]] if sizes else []
 
 
-def _window_in_3d(call: dict[str, Any]) -> tuple[Any, ...]:
-    return (
+def _by_three_dimensions(call: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    values, indices = torch.ops.aten.max_pool3d_with_indices(
+        call["self"].unsqueeze(-3),
         _with_depth(call["kernel_size"], 1),
         _with_depth(call.get("stride", []), 1),
         _with_depth(call.get("padding", [0]), 0),
         [1, 1, 1],
         call.get("ceil_mode", False),
     )
-
-
-def _needs_the_cpu(call: dict[str, Any]) -> bool:
-    """Nothing in the chip's data says that it dilates a window in three dimensions."""
-    return any(step != 1 for step in call.get("dilation", []))
-
-
-def _pool_2d(operator: Any, *args: Any, **kwargs: Any) -> Any:
-    call = kernels.by_name(operator, args, kwargs)
-    if _needs_the_cpu(call):
-        return _host.through_the_cpu(operator, args, kwargs)
-    pool = torch.ops.aten.max_pool3d_with_indices
-    values, indices = pool(call["self"].unsqueeze(-3), *_window_in_3d(call))
     return values.squeeze(-3), indices.squeeze(-3)
 
 
-def _pool_2d_backward(operator: Any, *args: Any, **kwargs: Any) -> Any:
-    call = kernels.by_name(operator, args, kwargs)
-    if _needs_the_cpu(call):
-        return _host.through_the_cpu(operator, args, kwargs)
-    grad, x, indices = (call[name].unsqueeze(-3) for name in ("grad_output", "self", "indices"))
-    backward = torch.ops.aten.max_pool3d_with_indices_backward
-    return backward(grad, x, *_window_in_3d(call), indices).squeeze(-3)
-
-
-def _forward_2d(operator: Any, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if _caller.drops_the_indices:
-        return original(*args, **kwargs)
-    record_use("operators")
+@TABLE.wrapper([_IN_2D, _IN_3D], _KEEPS_THE_INDICES & ~DTYPE_IS_REFUSED, WRONG)
+@TABLE.wrapper(_ADAPTIVE, Operand("self"), WRONG)
+def with_positions(operator: OpOverload, original: Function, /, *args: Any) -> Any:
+    """From the kernel if it has positions, else from that for three dimensions, else the CPU."""
+    name, call = operator._schema.name, kernels.by_name(operator, args, {})
     with kernels.plainly():
-        return kernels.by_formula(_pool_2d, operator, args, kwargs)
+        has_aclnn = _has_aclnn(name, args)
+        kernel = name, call["self"].dtype
+        if has_aclnn and (kernel not in _seen or _seen[kernel]):
+            values, indices = original(*args)
+            _seen[kernel] = indices.dtype if indices.dtype in (torch.int32, torch.int64) else None
+            if _seen[kernel]:
+                return values, indices.long()
+        # Nothing in the chip's data says that it dilates a window in three dimensions.
+        is_dilated = any(step != 1 for step in call.get("dilation", []))
+        if name.endswith(_IN_2D) and has_aclnn and not is_dilated:
+            return _by_three_dimensions(call)
+        return _host.through_the_cpu(operator, args, {})
 
 
-def _backward_2d(operator: Any, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if args[-1].dtype is not torch.int64:
-        return original(*args, **kwargs)
+@TABLE.formula([f"{_IN_2D}.out", f"{_IN_3D}.out", f"{_ADAPTIVE}.out"], Operand("self"), WRONG)
+@TABLE.formula(
+    [f"{name}_backward.grad_input" for name in (_IN_2D, _IN_3D, _ADAPTIVE)], _HAS_POSITIONS, WRONG
+)
+def without_out(operator: OpOverload, *args: Any) -> Any:
+    """By the overload that has no `out=`."""
+    return operator(*args)
+
+
+@TABLE.wrapper([f"{name}_backward" for name in (_IN_2D, _IN_3D, _ADAPTIVE)], _HAS_POSITIONS, WRONG)
+def from_positions(operator: OpOverload, original: Function, /, *args: Any) -> Tensor:
+    """By the kernel if it takes positions, and otherwise by `scatter_add`."""
+    name = operator._schema.name.removesuffix("_backward")
+    grad, x, *_, indices = args
     with kernels.plainly():
-        return kernels.by_formula(_pool_2d_backward, operator, args, kwargs)
-
-
-def _forward_3d(original: Function, /, *args: Any) -> Any:
-    values, indices = original(*args)
-    if _caller.drops_the_indices or indices.dtype is not torch.int32:
-        return values, indices
-    record_use("operators")
-    return values, indices.long()
-
-
-def _backward_3d(original: Function, /, *args: Any) -> Any:
-    *others, indices = args
-    return original(*others, indices.int() if indices.dtype is torch.int64 else indices)
-
-
-def edits_under_the_refusals() -> Iterator[Kernel]:
-    """A call in float64 has gone through the CPU, with the CPU's indices, before it gets here."""
-    for name in "max_pool3d_with_indices", "adaptive_max_pool3d":
-        if kernels.has_torch_npus_kernel(f"aten::{name}"):
-            yield Kernel(f"aten::{name}", _forward_3d)
-            yield Kernel(f"aten::{name}_backward", _backward_3d)
-    for target, wrapper in {
-        "aten::max_pool2d_with_indices": _forward_2d,
-        "aten::max_pool2d_with_indices.out": _forward_2d,
-        "aten::max_pool2d_with_indices_backward": _backward_2d,
-    }.items():
-        yield Kernel(target, functools.partial(wrapper, kernels.overload_of(target)))
-    for dimensions in 1, 2, 3:
-        yield Kernel(f"aten::max_pool{dimensions}d", _without_indices)
+        dtype = _seen.get((name, x.dtype))
+        if dtype and _has_aclnn(name, args):
+            return original(*args[:-1], indices.to(dtype))
+        start = -2 if name.endswith(_IN_2D) else -3
+        wide = torch.promote_types(x.dtype, torch.float32)
+        sums = x.new_zeros(x.shape, dtype=wide).flatten(start)
+        sums.scatter_add_(-1, indices.flatten(start), grad.flatten(start).to(wide))
+        return sums.view(x.shape).to(x.dtype)

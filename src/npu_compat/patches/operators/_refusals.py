@@ -1,124 +1,181 @@
-"""Takes over each operator that the chip's data limits, and mends the calls that it refuses."""
+"""Which calls a chip refuses, from the same data that the simulator checks them against.
+
+callers.json says which overloads' kernels call each function of CANN's.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from npu_compat import Function, Kernel, record_use
-from npu_compat.helpers import chips, kernels, torch
+from npu_compat import conditions
+from npu_compat.conditions import (
+    ALWAYS,
+    ANY,
+    FIRST,
+    NEVER,
+    Condition,
+    DefaultDtype,
+    Given,
+    Longer,
+    OneOf,
+    Operand,
+)
+from npu_compat.helpers import chips
+from npu_compat.helpers.mends import ByChip
 
-from . import _dimensions, _host, _limits
-from ._routes import ROUTES
-
-
-def mend(operator: Any, original: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The result of the first way that suits the call. The CPU is the last, as it is slow."""
-    record_use("operators")
-    with kernels.plainly():
-        args = kernels.with_tensors(operator, args)
-        result = _on_the_device(operator, args, kwargs)
-        if result is NotImplemented:
-            result = _host.through_the_cpu(operator, args, kwargs)
-    return original(*args, **kwargs) if result is NotImplemented else result
-
-
-def _on_the_device(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    composed = kernels.as_composed(operator, *args, **kwargs)
-    if composed is not NotImplemented:
-        return composed
-    routes = ROUTES.get(operator._schema.name.removesuffix("_"), [])
-    if any(map(_dimensions.are_too_many, kernels.tensors_in(args))):
-        routes = [_dimensions.with_fewer, *routes]
-    for formula in routes:
-        result = kernels.by_formula(formula, operator, args, kwargs)
-        if result is not NotImplemented:
-            return result
-    return NotImplemented
+#: The dtypes that are never an index or a mask, and that every other is promoted to.
+WIDE = "float64 complex64 complex128"
+#: A smaller number of dimensions in the data is a rule that stock torch has as well.
+_FEWEST_DIMENSIONS = 6
+#: Arguments whose dtypes say nothing of the values.
+_MASKS = ("mask", "condition")
 
 
-def mending(operator: Any, needs_mending: _limits.Test) -> Function:
-    def wrapper(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if needs_mending(args, kwargs):
-            return mend(operator, original, args, kwargs)
-        return original(*args, **kwargs)
-
-    return wrapper
-
-
-def _is_whole(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return not (args[0].is_floating_point() or args[0].is_complex())
+def _read_callers() -> dict[str, list[str]]:
+    functions = defaultdict(list)
+    listed = json.loads(Path(__file__).with_name("callers.json").read_bytes())
+    for function, names in listed.items():
+        for name in names.split():
+            functions[name if "::" in name else f"aten::{name}"].append(function)
+    return dict(functions)
 
 
-def _is_complex(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return any(operand.is_complex() for operand in kernels.tensors_in(args))
+#: By an overload as a row names it, the functions of which its kernel calls one.
+_FUNCTIONS = _read_callers()
+#: Every overload that the data may limit.
+LIMITED = tuple(_FUNCTIONS)
 
 
-def _is_complex_before_2_10(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return bool(args[0].is_complex() and torch.__version__ < "2.10")
-
-
-def _names_a_device_or_another_dtype(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return kwargs.get("device") is not None or kwargs.get("dtype") not in (None, args[0].dtype)
-
-
-def _has_an_empty_operand(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return not (args[1].numel() and args[2].numel())
-
-
-#: Calls that CANN would take, and that torch_npu's own kernel gets wrong on some release.
-_MISTAKES: dict[str, _limits.Test] = {
-    "aten::abs": _is_complex_before_2_10,
-    "aten::fft_fftshift": _is_complex,
-    "aten::fft_ifftshift": _is_complex,
-    "aten::l1_loss": _is_complex,
-    "aten::logit": _is_whole,
-    "aten::logit.out": _is_whole,
-    "aten::matmul_backward": _has_an_empty_operand,
-    "aten::ones_like": _names_a_device_or_another_dtype,
-}
-
-
-def _either(first: _limits.Test, second: _limits.Test) -> _limits.Test:
-    return lambda args, kwargs: first(args, kwargs) or second(args, kwargs)
+def overloads_of(names: str) -> list[str]:
+    """Those in LIMITED of these operators, in place too. A name may leave out "aten::"."""
+    found = []
+    for name in names.split():
+        full_name = name if "::" in name else f"aten::{name}"
+        if full_name not in _overloads_by_operator():
+            raise LookupError(f"{full_name} is not in callers.json")
+        found += _overloads_by_operator()[full_name]
+    return found
 
 
 @functools.cache
-def _tests() -> dict[str, _limits.Test]:
-    """For each overload that torch_npu has a kernel for here, which of its calls to mend."""
-    tests = {}
-    for target, limits in _limits.by_operator().items():
-        if operator := kernels.overload_of(target):
-            tests[target] = _limits.test_for(operator, limits)
-    for target, test in _MISTAKES.items():
-        tests[target] = _either(tests[target], test) if target in tests else test
-    return {target: test for target, test in tests.items() if _has_a_kernel(target)}
+def _overloads_by_operator() -> dict[str, list[str]]:
+    overloads = defaultdict(list)
+    for overload in LIMITED:
+        overloads[overload.removesuffix("?").partition(".")[0].removesuffix("_")].append(overload)
+    return dict(overloads)
 
 
-@functools.cache
-def _tests_of_dimensions() -> dict[str, _limits.Test]:
-    """The same, for those that are refused only for their dimensions."""
-    served = chips.read(_limits.CHIP).served("serves_for_dimensions")
-    limits = _limits.Limits(frozenset(), _dimensions.most())
+class Limits(NamedTuple):
+    #: The dtypes that its result may not be asked to have.
+    lacked: tuple[str, ...] = ()
+    #: Those that the first operand may not have. It may be promoted before CANN sees it.
+    lacked_first: tuple[str, ...] = ()
+    #: Those that no operand may have. A later one may be an index or a mask.
+    lacked_anywhere: tuple[str, ...] = ()
+    most_dimensions: int = conditions.MOST_DIMENSIONS
+
+
+def _lacked_by(arguments: list[dict[str, Any]], dtypes: Iterable[str]) -> set[str]:
+    """Those of the dtypes that none of these arguments takes."""
     return {
-        target: _limits.test_for(kernels.overload_of(target), limits)
-        for targets in served.values()
-        for target in targets
-        if _has_a_kernel(target)
+        dtype
+        for dtype in dtypes
+        if arguments and not any(chips.takes(it, chips.cann_name_of(dtype)) for it in arguments)
     }
 
 
-def _has_a_kernel(target: str) -> bool:
-    is_private = target.startswith("npu::")
-    return bool(kernels.overload_of(target)) and (
-        is_private or kernels.has_torch_npus_kernel(target)
+@functools.cache
+def _limits_of_function(function: str, chip_name: str) -> Limits:
+    chip = chips.read(chip_name)
+    arguments = chip.operators.get(function, {}).get("arguments", [])
+    listed = [it for it in arguments if {"takes", "lacks"} & set(it) and it["name"] not in _MASKS]
+    inputs = [argument for argument in listed if argument["name"] != "out"]
+    anywhere = _lacked_by(inputs, WIDE.split())
+    # A floating result follows wide operands.
+    results = [
+        it for it in listed if it["name"] == "out" and "FLOAT" in it.get("takes", "").split()
+    ]
+    anywhere |= _lacked_by(results, WIDE.split())
+    if chip.starts_in_jit_mode:
+        anywhere |= _lacked_by(chip.operators["jit"]["arguments"], conditions.DTYPES)
+    most = arguments[0].get("most_dimensions", 0) if arguments else 0
+    most = most if most >= _FEWEST_DIMENSIONS else conditions.MOST_DIMENSIONS
+    lacked, first = (_lacked_by(it[:1], conditions.DTYPES) | anywhere for it in (listed, inputs))
+    if [argument["name"] for argument in listed] == ["self"] and "takes" in listed[0]:
+        lacked = set()  # It makes any result of what it takes.
+    return Limits(tuple(sorted(lacked)), tuple(sorted(first)), tuple(sorted(anywhere)), most)
+
+
+def _common(lists: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    first, *others = lists
+    return tuple(dtype for dtype in first if all(dtype in other for other in others))
+
+
+def limits_of(chip: chips.Chip, *functions: str) -> Limits:
+    """A call counts as refused only if each of the functions that it may reach refuses it."""
+    if not chip.operators:
+        return Limits()
+    each = [_limits_of_function(function, chip.name) for function in functions]
+    if len(each) == 1:
+        return each[0]
+    return Limits(
+        _common(limits.lacked for limits in each),
+        _common(limits.lacked_first for limits in each),
+        _common(limits.lacked_anywhere for limits in each),
+        max(limits.most_dimensions for limits in each),
     )
 
 
-def edits() -> Iterator[Kernel]:
-    for target, test in _tests().items():
-        yield Kernel(target, mending(kernels.overload_of(target), test))
-    for target, test in _tests_of_dimensions().items():
-        wrapper = mending(kernels.overload_of(target), test)
-        yield Kernel(target, wrapper, after=_dimensions.HAVE_BEEN_MET)
+def _limits_of_overload(overload: str, chip: chips.Chip) -> Limits:
+    return limits_of(chip, *(_FUNCTIONS.get(overload) or _FUNCTIONS[f"{overload}?"]))
+
+
+def on_the_npu(argument: str, dtypes: Iterable[str]) -> Condition:
+    """The argument has one of these dtypes, of which there may be none."""
+    return Operand(argument, " ".join(dtypes), traits="on_npu") if dtypes else NEVER
+
+
+def has_more_dimensions(argument: str, most: int) -> Condition:
+    has_a_limit = most < conditions.MOST_DIMENSIONS
+    return Operand(argument, least_dimensions=most + 1) if has_a_limit else NEVER
+
+
+@functools.cache
+def _has_a_lacked_dtype(limits: Limits) -> Condition:
+    lacked = limits.lacked
+    refused = on_the_npu(FIRST, limits.lacked_first) | on_the_npu(ANY, limits.lacked_anywhere)
+    if lacked:
+        refused |= OneOf("dtype?", lacked)
+    if set(lacked) - set(limits.lacked_first):
+        refused |= on_the_npu("out?", lacked)
+    if defaults := [it for it in lacked if it in (*conditions.FLOATS.split(), "float64")]:
+        refused |= DefaultDtype(" ".join(defaults)) & ~Operand(FIRST) & ~Given("dtype?")
+    return refused
+
+
+def _dtype_is_refused(overload: str, chip: chips.Chip) -> Condition:
+    return _has_a_lacked_dtype(_limits_of_overload(overload, chip))
+
+
+def _dimensions_are_refused(overload: str, chip: chips.Chip) -> Condition:
+    most = _limits_of_overload(overload, chip).most_dimensions
+    if most == conditions.MOST_DIMENSIONS:
+        return NEVER
+    return has_more_dimensions(ANY, most) | Longer("size?", most)
+
+
+def _has_whole_data(_: str, chip: chips.Chip) -> Condition:
+    return ALWAYS if chip.operators and not chip.starts_in_jit_mode else NEVER
+
+
+_ALL_FUNCTIONS = frozenset(function for listed in _FUNCTIONS.values() for function in listed)
+DTYPE_IS_REFUSED = ByChip("the chip lacks the dtype", _dtype_is_refused, _ALL_FUNCTIONS)
+TOO_MANY_DIMENSIONS = ByChip("it has too many dimensions", _dimensions_are_refused, _ALL_FUNCTIONS)
+IS_REFUSED = DTYPE_IS_REFUSED | TOO_MANY_DIMENSIONS
+#: For what torch_npu's own code refuses, but might not on a chip that we know less of.
+ON_A_KNOWN_CHIP = ByChip("the chip's data is whole", _has_whole_data)

@@ -102,6 +102,65 @@ def attention_takes_one_row_of_mask() -> None:
     _expect_the_cpus(attended)
 
 
+def attention_takes_a_float32_mask() -> None:
+    query = torch.ones(1, 1, 4, 16).half().npu()
+    mask = torch.zeros(4, 4).npu()
+    attended = torch.nn.functional.scaled_dot_product_attention(query, query, query, mask)
+    samples.expect_close(attended, query.cpu())
+
+
+def a_complex_number_is_read() -> None:
+    samples.expect(torch.tensor(1 + 2j).npu().item() == 1 + 2j, "wrong values")
+
+
+def a_complex_magnitude_is_real() -> None:
+    _expect_the_cpus(lambda device: _numbers(device, torch.complex64, 4).abs())
+
+
+def ones_like_keeps_its_dtype() -> None:
+    def ones(device: str) -> torch.Tensor:
+        return torch.ones_like(_numbers(device, torch.float16, 4), device=device)
+
+    _expect_the_cpus(ones)
+
+
+def logspace_gives_float64() -> None:
+    _expect_the_cpus(lambda device: torch.logspace(0, 1, 4, dtype=torch.float64, device=device))
+
+
+def kl_div_gives_its_target_a_gradient() -> None:
+    def gradient(device: str) -> torch.Tensor:
+        target = torch.tensor([0.25, 0.75]).to(device).requires_grad_()
+        guess = _numbers(device, torch.float32, 2).requires_grad_()
+        torch.nn.functional.kl_div(guess, target, reduction="sum").backward()
+        return torch.zeros_like(target) if target.grad is None else target.grad
+
+    _expect_the_cpus(gradient)
+
+
+def a_write_through_a_conjugate_keeps_its_sign() -> None:
+    def written(device: str) -> torch.Tensor:
+        numbers = _numbers(device, torch.complex64, 4)
+        numbers.conj().copy_(numbers.clone())
+        return numbers
+
+    _expect_the_cpus(written)
+
+
+def a_sum_over_ranks_is_multiplied_first() -> None:
+    samples.start_one_rank("hccl")
+    total = _numbers("npu", torch.float32, 4)
+    torch.distributed.all_reduce(total, torch.distributed._make_nccl_premul_sum(0.5))
+    samples.expect_close(total, _numbers("cpu", torch.float32, 4) / 2)
+
+
+def integers_are_averaged_over_ranks() -> None:
+    samples.start_one_rank("hccl")
+    average = _numbers("npu", torch.int64, 9)
+    torch.distributed.all_reduce(average, torch.distributed.ReduceOp.AVG)
+    samples.expect_close(average, _numbers("cpu", torch.int64, 9))
+
+
 def float64_is_reduced_over_ranks() -> None:
     samples.start_one_rank("hccl")
     total = _numbers("npu", torch.float64, 4)
@@ -123,5 +182,14 @@ ALL = (
     a_transposed_tensor_on_the_host_is_filled,
     pooling_gives_positions,
     attention_takes_one_row_of_mask,
+    attention_takes_a_float32_mask,
+    a_complex_number_is_read,
+    a_complex_magnitude_is_real,
+    ones_like_keeps_its_dtype,
+    logspace_gives_float64,
+    kl_div_gives_its_target_a_gradient,
+    a_write_through_a_conjugate_keeps_its_sign,
+    a_sum_over_ranks_is_multiplied_first,
+    integers_are_averaged_over_ranks,
     float64_is_reduced_over_ranks,
 )

@@ -55,6 +55,8 @@ _PATTERNS = {
         "aten::(.*conv.*|grid_sampler.*|upsample_.*linear.*|matmul_backward)",
         "(aten::|npu::npu_)binary_cross_entropy_with_logits.*",
     ),
+    # torch_npu's kernel reads neither `grad_scale` nor `found_inf`, and nor does a strict run.
+    "ignores_the_scaler": ("aten::_fused_adamw_",),
     # torch_npu has no gradient for these. Unless it is strict, the simulator gives the formula's.
     "lacks_gradient": ("npu::(npu_add_rms_norm|.*_backward.*|.*_grad)",),
     # The gradient comes from the formula: torch_npu's needs a workspace of its own kernel's.

@@ -3,6 +3,7 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 
 #include "launch.h"
+#include "outline.h"
 #include "results.h"
 #include "runtime/findings.h"
 #include "runtime/state.h"
@@ -18,6 +19,14 @@ static void decompose(const Operator& op, Stack* stack) {
                                 op.name(), " with batch_sizes on the device", kIsNotModelled);
   }
   op.handle.callBoxedForDispatchKey(op.composite_key, *stack);
+}
+
+// As op-plugin's FusedAdamWKernelNpuOpApi.cpp does, in every release.
+static void drop_the_scalers_tensors(const Operator& op, Stack* stack) {
+  const c10::FunctionSchema& schema = op.handle.schema();
+  for (const char* name : {"grad_scale", "found_inf"}) {
+    torch::jit::peek(*stack, *schema.argumentIndexWithName(name), schema.arguments().size()) = {};
+  }
 }
 
 // Gives the CPU's values, whatever a chip would do.
@@ -40,9 +49,12 @@ static void compute(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
 }
 
 static void record_fallbacks(const Verdict& verdict) {
-  for (const std::string& name : verdict.fallbacks) {
-    record({"cpu-fallback", name, "torch_npu has no kernel, so it waits and copies both ways"});
-  }
+  const char* detail = "torch_npu has no kernel, so it waits and copies both ways";
+  for (const auto& [name, call] : verdict.fallbacks) record({"cpu-fallback", name, detail, call});
+}
+
+static void record_refusal(const Operator& op, const Verdict& verdict) {
+  record({"refused", op.name(), verdict.refusal, verdict.call + verdict.refused_calls});
 }
 
 // If the CPU raises too, the call is the user's mistake, and no finding.
@@ -50,14 +62,17 @@ static void compute_and_record(const Door& door, c10::DispatchKeySet keys, Verdi
                                Stack* stack) {
   const Operator& op = *door.op;
   if (verdict.error && is_strict()) {
-    record({"refused", op.name(), verdict.refusal});
+    record_refusal(op, verdict);
     std::rethrow_exception(verdict.error);
+  }
+  if (is_strict() && op.traits.ignores_the_scaler && !op.falls_back) {
+    drop_the_scalers_tensors(op, stack);
   }
   {
     Unchecked unchecked;
     compute_widening(op, verdict, stack, [&](Stack* call) { compute(door, keys, call); });
   }
-  if (verdict.error) record({"refused", op.name(), verdict.refusal});
+  if (verdict.error) record_refusal(op, verdict);
   record_fallbacks(verdict);
   conform_results(op, verdict, stack);
 }
@@ -105,7 +120,9 @@ static void run_torch_npus_autograd(const Door& door, c10::DispatchKeySet keys, 
       *stack = before;
       compute(door, keys, stack);
     }
-    record({"refused", door.op->name(), first_line_of(error)});
+    const c10::OperatorHandle& op = door.op->handle;
+    std::string call = outline_of_call(op, arguments_on(before, op));
+    record({"refused", door.op->name(), first_line_of(error), call});
     if (is_strict()) throw;
   }
 }

@@ -32,6 +32,7 @@ struct Traits {
   bool hides_later_results;
   bool takes_more_dtypes;
   bool rounds_only_once;
+  bool ignores_the_scaler;
   bool lacks_gradient;
   bool has_own_gradient;
 };

@@ -28,7 +28,6 @@ Plan::Plan(const std::vector<at::Tensor>& operands, const Stack& returned) : ret
 
 void call_on_cpu(const c10::OperatorHandle& op, Stack& stack) {
   StraightToKernels straight;
-  PastPythonKernels past;
   // torch drops the arguments before it has copied results that refer to them.
   std::vector<at::Tensor> kept_alive = tensors_in(stack);
   op.callBoxed(stack);

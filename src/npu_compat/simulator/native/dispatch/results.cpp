@@ -79,9 +79,13 @@ static at::Tensor conform(const Operator& op, const Verdict& verdict, size_t ind
   if (result.scalar_type() == chips.dtype && result.sizes() == sizes) {
     return is_strict() && !verdict.guessed_a_shape ? with_strides(result, chips.strides) : result;
   }
-  record({"differs", op.name(),
-          c10::str("result ", index + 1, " is ", outline(chips.dtype, sizes), ", and the CPU's is ",
-                   outline(result.scalar_type(), result.sizes()))});
+  // The caller never sees a hidden result, but backward does, and a patch tells by its form.
+  if (index == 0 || hiding_depth == 0) {
+    record({"differs", op.name(),
+            c10::str("result ", index + 1, " is ", outline(chips.dtype, sizes),
+                     ", and the CPU's is ", outline(result.scalar_type(), result.sizes())),
+            verdict.call});
+  }
   if (!is_strict()) return result;
   at::Tensor changed = in_the_chips_form(result, chips.dtype, sizes);
   if (index > 0) remember(changed, result);
@@ -92,12 +96,11 @@ void conform_results(const Operator& op, const Verdict& verdict, Stack* stack) {
   const c10::FunctionSchema& schema = op.handle.schema();
   if (!verdict.is_accepted() || op.traits.has_private_results || schema.is_mutable()) return;
   if (tensors_in(results_on(*stack, op.handle)).size() != verdict.results.size()) return;
-  bool sees_only_the_first = op.traits.saves_later_results || hiding_depth > 0;
   size_t index = 0;
   for (size_t i = stack->size() - schema.returns().size(); i < stack->size(); ++i) {
     map_tensors((*stack)[i], [&](const at::Tensor& result) {
       size_t own_index = index++;
-      if (own_index > 0 && sees_only_the_first) return result;
+      if (own_index > 0 && op.traits.saves_later_results) return result;
       return conform(op, verdict, own_index, result);
     });
   }

@@ -13,10 +13,13 @@ inline std::string first_line_of(const std::exception& error) {
   return text.substr(0, text.find('\n'));
 }
 
-// As Python names it, for the common ones.
+// As Python names it, but for its case in a rare one such as UInt16.
 inline std::string python_name_of(c10::ScalarType dtype) {
   static const auto& names =
       *new std::map<c10::ScalarType, std::string>{{c10::kFloat, "float32"},
+                                                  {c10::kComplexHalf, "complex32"},
+                                                  {c10::kFloat8_e4m3fn, "float8_e4m3fn"},
+                                                  {c10::kFloat8_e5m2, "float8_e5m2"},
                                                   {c10::kHalf, "float16"},
                                                   {c10::kBFloat16, "bfloat16"},
                                                   {c10::kDouble, "float64"},

@@ -5,6 +5,7 @@
 #include <c10/core/StreamGuard.h>
 
 #include "launch.h"
+#include "outline.h"
 #include "runtime/chip.h"
 #include "runtime/findings.h"
 #include "runtime/tensor.h"
@@ -88,12 +89,17 @@ static void check_limits(const Operator& op, const Stack& stack) {
 }
 
 static void try_kernel(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
+  std::string call = outline_of_call(door.op->handle, arguments_on(*stack, door.op->handle));
   if (door.op->falls_back) {
-    current_trial->fallbacks.push_back(door.op->name());
-    launch_cpu_kernel(door.op->handle, stack);  // For its results' shapes.
-  } else {
+    current_trial->fallbacks.push_back({door.op->name(), call});
+    return launch_cpu_kernel(door.op->handle, stack);  // For its results' shapes.
+  }
+  try {
     check_limits(*door.op, *stack);
     door.run_torch_npus(keys, stack);
+  } catch (const std::exception&) {
+    current_trial->refused_calls += call;
+    throw;
   }
 }
 
@@ -173,8 +179,9 @@ std::shared_ptr<Verdict> verdict_for(const Door& door, c10::DispatchKeySet keys,
   if (keys.has_any(c10::autograd_dispatch_keyset)) signature += "autograd";
   auto learn = [&] {
     auto verdict = std::make_shared<Verdict>();
+    verdict->call = outline_of_call(door.op->handle, arguments);
     if (door.op->falls_back) {
-      verdict->fallbacks = {door.op->name()};
+      verdict->fallbacks = {{door.op->name(), verdict->call}};
     } else if (can_be_tried(*door.op, arguments)) {
       run_trial(door, keys, arguments, *verdict);
     } else {

@@ -16,6 +16,8 @@ struct Verdict : Trial {
     at::ScalarType dtype;
   };
 
+  // As outline.h writes it.
+  std::string call;
   // What the call raises on a chip, or null. `refusal` then says why, in a line.
   std::exception_ptr error;
   // Empty unless the kernel ran to its end.

@@ -4,6 +4,7 @@
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/DeviceGuard.h>
 
+#include "outline.h"
 #include "results.h"
 #include "runtime/findings.h"
 #include "runtime/trial.h"
@@ -26,13 +27,14 @@ static IValue& argument_named(const char* name, const Operator& op, Stack& stack
 }
 
 static void run_cast_to_double(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
-  at::Tensor source = arguments_on(*stack, door.op->handle)[0].toTensor();
+  Stack arguments = arguments_on(*stack, door.op->handle).vec();
   door.run_torch_npus(keys, stack);
   if (stack->back().toTensor().scalar_type() == at::kDouble) return;
   if (is_unchecked()) {
-    stack->back() = converted(source, at::kDouble);
+    stack->back() = converted(arguments[0].toTensor(), at::kDouble);
   } else {
-    record({"differs", door.op->name(), "a cast to float64 gives float32"});
+    record({"differs", door.op->name(), "a cast to float64 gives float32",
+            outline_of_call(door.op->handle, arguments)});
   }
 }
 
@@ -65,7 +67,8 @@ static void run_with_channels_last(const Door& door, c10::DispatchKeySet keys, S
     run_watching_casts(door, keys, stack);
   } catch (const c10::Error& error) {
     if (!is_unchecked()) {
-      record({"refused", door.op->name(), "channels_last: " + first_line_of(error)});
+      std::string call = outline_of_call(door.op->handle, arguments_on(before, door.op->handle));
+      record({"refused", door.op->name(), "channels_last: " + first_line_of(error), call});
       if (is_strict()) throw;
     }
     *stack = before;

@@ -11,7 +11,8 @@ extern "C" void* PyGILState_GetThisThreadState();
 
 namespace sim {
 
-using Recorder = void (*)(const char* kind, const char* operator_name, const char* detail);
+using Recorder = void (*)(const char* kind, const char* operator_name, const char* detail,
+                          const char* calls);
 
 static std::atomic<Recorder> recorder;
 static std::atomic<bool> strict;
@@ -39,7 +40,8 @@ void record(const Finding& finding) {
   Recorder function = recorder;
   if (!function) return;
   if (!is_python_thread()) return record_later(finding);
-  function(finding.kind.c_str(), finding.operator_name.c_str(), finding.detail.c_str());
+  function(finding.kind.c_str(), finding.operator_name.c_str(), finding.detail.c_str(),
+           finding.calls.c_str());
 }
 
 bool record_waiting_findings() {

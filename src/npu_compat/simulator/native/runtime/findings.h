@@ -9,6 +9,8 @@ struct Finding {
   std::string kind;
   std::string operator_name;
   std::string detail;
+  // The calls that led to it, as dispatch/outline.h writes them. The runtime knows of none.
+  std::string calls;
 };
 
 // Whether to act as the chip does, rather than to go on with the CPU's values.

@@ -110,7 +110,10 @@ static char* untouchable(char* where, size_t size) {
 }
 
 // The first half of the range is what callers get, and the second holds the bytes.
-static size_t half_for(size_t size) { return (size / 4096 + 1) * 4096; }
+static size_t half_for(size_t size) {
+  size_t page = getpagesize();  // Many Arm hosts have pages of 64 KiB.
+  return (size / page + 1) * page;
+}
 
 int reserve(void** pointer, size_t size, const Block* block) {
   char* start = untouchable(nullptr, 2 * half_for(size));

@@ -76,7 +76,6 @@ static std::string failure_of(Work work) {
 
 static void serve(Stream* stream) {
   at::init_num_threads();
-  PastPythonKernels past;
   Lock lock(queues_mutex);
   while (true) {
     if (stream->done < stream->asked) {

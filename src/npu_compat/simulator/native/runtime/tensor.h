@@ -37,13 +37,6 @@ inline at::ScalarType dtype_of(int code) {
   return found == known.end() ? at::kByte : found->second;
 }
 
-// Before torch 2.9, a patch's kernel lies under BackendSelect, which calls on the CPU cross too.
-// The device's own work must not, as it would wait for Python. It needs no device to be selected.
-class PastPythonKernels {
-  c10::impl::ExcludeDispatchKeyGuard no_selection_{c10::DispatchKey::BackendSelect};
-  c10::impl::IncludeDispatchKeyGuard on_the_cpu_{c10::DispatchKey::CPU};
-};
-
 // A whole storage, in any format.
 struct Stored {
   at::ScalarType dtype;

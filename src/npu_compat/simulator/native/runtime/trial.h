@@ -10,8 +10,13 @@ namespace sim {
 struct Trial {
   // Why CANN refused a call, if it did.
   std::string refusal;
+  // The calls through which the refusal came back out.
+  std::string refused_calls;
+  struct Fallback {
+    std::string name, call;
+  };
   // The operators that torch_npu would run on the CPU.
-  std::vector<std::string> fallbacks;
+  std::vector<Fallback> fallbacks;
   // Whether the kernel gave CANN arithmetic of its own, rather than through other operators.
   bool calls_cann_itself = false;
   // Whether it called an operator for which the simulator has no values.

@@ -14,7 +14,12 @@ then on reads only that. `model.zero_grad()` drops the gradients, so the next on
 
 **With the patch**, new gradients are moved into the buffer before the optimizer or a gradient
 scaler reads it. A parameter with no gradient stays as it is, as in stock torch.
-`zero_grad(set_to_none=True)` works too.
+`zero_grad(set_to_none=True)` works too, and so do these:
+
+- A parameter in float64.
+- One that is not contiguous, as in `channels_last`, whose update would be scrambled. It is made
+  contiguous.
+- A model that has been to the CPU and back. To step one that is still away raises.
 
 **Limits.**
 
@@ -30,45 +35,22 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from npu_compat import Function, Patch, Wrap, record_use, warn
+from npu_compat import Function, Patch, Wrap, warn
 from npu_compat.helpers import samples, torch, torch_npu
 
+from . import _buffers
+
 _BASE = "torch_npu.optim.npu_fused_optim_base:NpuFusedOptimizerBase"
-#: An optimizer's attribute: by parameter, the part of the buffer that is for its gradient.
-_SLOTS = "_npu_compat_slots"
 _HAS_WARNED = "_npu_compat_has_warned"
 
 
-def _slots_of(optimizer: Any) -> dict[torch.Tensor, torch.Tensor]:
-    return getattr(optimizer, _SLOTS, {})
-
-
-def _combine(original: Function, optimizer: Any) -> None:
-    was_combined = optimizer.is_params_grads_combined
-    original(optimizer)
-    if optimizer.is_params_grads_combined and not was_combined:
-        parameters = [each for one_dtype in optimizer.params_all_group for each in one_dtype]
-        setattr(optimizer, _SLOTS, {each: each.grad.detach() for each in parameters})
-
-
-def _collect_gradients(optimizer: Any) -> None:
-    """Make the buffer hold each parameter's gradient, or zeros if it has none."""
-    for parameter, slot in _slots_of(optimizer).items():
-        if parameter.grad is None:
-            slot.zero_()
-        elif parameter.grad.data_ptr() != slot.data_ptr():
-            record_use("fused")
-            slot.copy_(parameter.grad.detach())
-            parameter.grad = slot.detach()  # A new view, which the caller is free to redirect.
-
-
 def _after_collecting(original: Function, optimizer: Any, *args: Any) -> Any:
-    _collect_gradients(optimizer)
+    _buffers.collect_gradients(optimizer)
     return original(optimizer, *args)
 
 
 def _unscale(original: Function, scaler: Any, optimizer: Any, *args: Any) -> Any:
-    _collect_gradients(optimizer)
+    _buffers.collect_gradients(optimizer)
     return original(scaler, optimizer, *args)
 
 
@@ -76,7 +58,8 @@ def _zero_grad(original: Function, optimizer: Any, set_to_none: bool = False) ->
     if set_to_none:
         torch.optim.Optimizer.zero_grad(optimizer, set_to_none=True)
         return
-    _collect_gradients(optimizer)
+    for gradient in _buffers.collect_gradients(optimizer):
+        gradient.detach().zero_()
     original(optimizer, set_to_none)
 
 
@@ -85,12 +68,14 @@ def _step(original: Function, optimizer: Any, closure: Callable[[], Any] | None 
     if closure is not None:  # It makes the gradients, so it has to run first.
         with torch.enable_grad():
             loss = closure()
-    _collect_gradients(optimizer)
+    _buffers.collect_parameters(optimizer)
+    _buffers.collect_gradients(optimizer)
     _warn_of_latecomers(optimizer)
     with contextlib.ExitStack() as stack:
-        for parameter, slot in _slots_of(optimizer).items():
+        for parameter, slot in _buffers.slots_of(optimizer).items():
             if parameter.grad is None:
-                stack.enter_context(_sitting_out(parameter, slot, optimizer.state[parameter]))
+                state = optimizer.state[parameter]
+                stack.enter_context(_sitting_out(parameter, slot.gradient, state))
         original(optimizer, None)
     return loss
 
@@ -114,7 +99,7 @@ def _sitting_out(
 
 
 def _warn_of_latecomers(optimizer: Any) -> None:
-    slots = _slots_of(optimizer)
+    slots = _buffers.slots_of(optimizer)
     if not slots or hasattr(optimizer, _HAS_WARNED):
         return
     parameters = [each for group in optimizer.param_groups for each in group["params"]]
@@ -128,7 +113,8 @@ def _warn_of_latecomers(optimizer: Any) -> None:
 
 def _edits() -> list[Wrap]:
     edits = [
-        Wrap(f"{_BASE}._maybe_init_combined_params_and_grads", _combine),
+        Wrap(f"{_BASE}._maybe_init_combined_params_and_grads", _buffers.combine),
+        Wrap("torch_npu:npu_change_data_ptr", _buffers.change_data_pointer),
         Wrap(f"{_BASE}.step", _step),
         Wrap(f"{_BASE}.zero_grad", _zero_grad),
         Wrap(f"{_BASE}.get_combined_grads", _after_collecting),

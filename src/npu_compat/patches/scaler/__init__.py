@@ -8,15 +8,21 @@ scaler.load_state_dict(torch.amp.GradScaler("cpu").state_dict())  # KeyError
 ShardedGradScaler(device="npu")  # TypeError, on older releases.
 ```
 
+Under stock's `torch.amp.GradScaler`, **fused AdamW takes the step that overflowed, and the weights
+become NaN**. Its other steps use gradients that are still scaled.
+
 On those older releases, with gradients offloaded to the CPU, **a rank can also miss another's
 overflow**, and step while that one does not.
 
 **Cause.** torch_npu's scaler passes itself to a fused optimizer as `grad_scaler=`, which torch's
 own optimizers no longer take. It has an option of its own, `dynamic`, and expects it in every
 state. Its `ShardedGradScaler` copies the ranks' verdict to the CPU before it has waited for it.
+Its kernel for fused AdamW reads neither the scale nor the verdict.
 
 **With the patch:**
 
+- Fused AdamW gets unscaled gradients, and is not stepped after an overflow. To know that takes one
+  wait for the device, as it does for any optimizer that is not fused. `fallbacks` needs none.
 - An optimizer that does not take `grad_scaler=` gets unscaled gradients, and is not stepped after
   an overflow.
 - A state without `dynamic` leaves that option as it is.
@@ -30,20 +36,30 @@ from __future__ import annotations
 
 import inspect
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function, Patch, Wrap, record_use
 from npu_compat.helpers import is_from_torch_npu, samples, torch
+
+if TYPE_CHECKING:
+    from npu_compat.helpers.mends import Table
 
 _SCALES_BY_ITSELF = "_step_supports_amp_scaling"
 
 
 def _takes_the_scaler(optimizer: torch.optim.Optimizer) -> bool:
+    # accelerate puts a function that takes anything over the instance's method, so ask the classes.
+    steps = [vars(kind)["step"] for kind in type(optimizer).__mro__ if "step" in vars(kind)]
     if "grad_scaler" in inspect.signature(optimizer.step).parameters:
         return True
-    # accelerate puts a function that takes anything over the instance's method, so ask the class.
-    parameters = inspect.signature(type(optimizer).step).parameters.values()
-    return any(each.name == "grad_scaler" or each.kind is each.VAR_KEYWORD for each in parameters)
+    for step in steps:
+        parameters = inspect.signature(step).parameters
+        if "grad_scaler" in parameters:
+            return True
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            # A subclass that takes anything passes it on, and torch's fused optimizers refuse it.
+            return step is not steps[0] and not getattr(optimizer, "defaults", {}).get("fused")
+    return True
 
 
 def _step(original: Function, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -99,6 +115,20 @@ def _edits() -> list[Wrap]:
     return edits
 
 
+def _mends() -> Table:
+    from ._fused_adamw import TABLE  # Only here, as a job may never start the device.
+
+    return TABLE
+
+
+def skips_an_overflowed_step_of_fused_adamw() -> None:
+    weight, gradient, average, square, count = (torch.ones(1).npu() for _ in range(5))
+    options: dict[str, Any] = {"lr": 0.5, "beta1": 0.9, "beta2": 0.9, "weight_decay": 0, "eps": 0.1}
+    options.update(amsgrad=False, maximize=False, found_inf=torch.ones(()).npu())
+    torch._fused_adamw_([weight], [gradient], [average], [square], [], [count], **options)
+    samples.expect(weight.item() == 1, "it took the step")
+
+
 def steps_a_fused_optimizer() -> None:
     samples.need_torch("2.6")
     weight = torch.nn.Parameter(torch.ones(1).npu())
@@ -128,10 +158,16 @@ PATCH = Patch(
     name="scaler",
     fault="has gradient scalers that refuse stock's optimizers, state or arguments",
     edits=_edits,
+    mends=_mends,
     symptoms=(
         "torch_npu/npu/amp/\nstep() got an unexpected keyword argument 'grad_scaler'",
         "torch_npu/npu/amp/\nKeyError: 'dynamic'",
         "ShardedGradScaler.__init__() got an unexpected keyword argument 'device'",
     ),
-    reproducers=(steps_a_fused_optimizer, resumes_from_a_stock_state, sharded_takes_a_device),
+    reproducers=(
+        skips_an_overflowed_step_of_fused_adamw,
+        steps_a_fused_optimizer,
+        resumes_from_a_stock_state,
+        sharded_takes_a_device,
+    ),
 )

@@ -1,0 +1,19 @@
+"""Which operators a run tries: CI a seeded part, and `--all-samples` all."""
+
+import random
+
+import torch
+from compare import OPERATORS
+
+SAMPLES_OF_EACH = 6
+OPERATORS_IN_CI = 100
+#: Their faults were silent, so CI always tries them.
+ALWAYS = {"true_divide", "cov", "corrcoef", "addbmm", "gather", "renorm", "stft", "matmul"}
+ALWAYS |= {"mul", "remainder", "masked_select", "nn.functional.scaled_dot_product_attention"}
+
+
+def pytest_generate_tests(metafunc):
+    if "name" in metafunc.fixturenames:
+        seeded = random.Random(torch.__version__).sample(sorted(OPERATORS), OPERATORS_IN_CI)
+        names = OPERATORS if metafunc.config.getoption("--all-samples") else ALWAYS.union(seeded)
+        metafunc.parametrize("name", sorted(names))
