@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import arm
 import environments
 import frameworks
 import proofs
@@ -134,6 +136,13 @@ def test_installs_and_examples(releases: list[str]) -> None:
         simulate(python, "benchmarks/run.py", "--quick")
 
 
+def test_on_arm() -> None:
+    python = arm.with_project()
+    command = [python, "-m", "npu_compat", "simulate", "--strict", python, "-m", "pytest", "-q"]
+    path = os.pathsep.join([str(python.parent), os.environ["PATH"]])
+    run(*command, "--noconftest", "--disable-warnings", "tests/arm", PATH=path)
+
+
 def benchmark(releases: list[str]) -> None:
     for release in releases or [DEMO_RELEASE]:
         simulate(with_jobs(release), "benchmarks/run.py")
@@ -152,6 +161,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
     commands.add_parser("lint", help="check style and types, in seconds")
+    commands.add_parser("arm", help="test the operators on emulated aarch64")
     patch = commands.add_parser("patch", help=f"test one patch on the releases, or {DEMO_RELEASE}")
     patch.add_argument("name", metavar="NAME")
     patch.add_argument("releases", nargs="*", metavar="RELEASE")
@@ -169,6 +179,8 @@ def main() -> int:
     try:
         if arguments.command == "lint":
             lint()
+        elif arguments.command == "arm":
+            test_on_arm()
         elif arguments.command == "patch":
             test_patch(arguments.name, arguments.releases)
         elif arguments.command == "frameworks":
