@@ -7,18 +7,23 @@ import gc
 import io
 import json
 import mmap
+import multiprocessing
 import os
+import random
 import statistics
 import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import npu_compat
+from npu_compat import simulator
 from npu_compat._verify import isolate
 
 MIB = 1 << 20
+_ROUND_SECONDS = 0.05
 
 
 class Way(NamedTuple):
@@ -73,6 +78,64 @@ def race(ways: Sequence[Way], seconds: float) -> list[list[float]]:
             samples.append(_seconds_a_call(way))
         order.reverse()
     return [samples[1:] for samples in times]
+
+
+class Contestant(NamedTuple):
+    patches: str
+    #: Called once in the contestant's own process. It gives the function that is timed.
+    prepare: Callable[[], Callable[[], object]]
+
+
+def _serve_rounds(contestant: Contestant, connection: Connection) -> None:
+    if simulator.is_running():  # Where its threads happen to run would outweigh what is measured.
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    npu_compat.apply(contestant.patches)
+    run = contestant.prepare()
+    run()
+    start = time.perf_counter()
+    run()
+    is_quick = time.perf_counter() - start < _ROUND_SECONDS
+    gc.collect()
+    gc.freeze()
+    while connection.recv():
+        if is_quick:
+            run()  # Another process has had the caches.
+        start, calls = time.perf_counter(), 0
+        while time.perf_counter() < start + _ROUND_SECONDS:
+            run()
+            calls += 1
+        connection.send((time.perf_counter() - start) / calls)
+
+
+def race_apart(contestants: Sequence[Contestant], seconds: float, heats: int) -> list[list[float]]:
+    """As `race`, with each in a process that has had no other patch, as a revert can leave kernels.
+
+    One process can be a little faster than its twin for good, so each heat has new ones.
+    """
+    npu_compat.revert()
+    context = multiprocessing.get_context("fork")
+    times: list[list[float]] = [[] for _ in contestants]
+    for _ in range(heats):
+        order, workers = [], []
+        for contestant, samples in zip(contestants, times):
+            ours, theirs = context.Pipe()
+            workers.append(context.Process(target=_serve_rounds, args=(contestant, theirs)))
+            workers[-1].start()
+            theirs.close()
+            ours.send(True)
+            ours.recv()  # It is ready, and warm.
+            order.append((ours, samples))
+        rounds, end = 0, time.monotonic() + seconds / heats
+        while rounds < 2 or time.monotonic() < end:
+            for connection, samples in order:
+                connection.send(True)
+                samples.append(connection.recv())
+            random.shuffle(order)
+            rounds += 1
+        for worker in workers:
+            worker.kill()
+            worker.join()
+    return times
 
 
 def ratio(times: list[float], baseline: list[float]) -> float:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import statistics
 from collections.abc import Callable
 
 import torch
-from measure import MIB, Way, forked, print_header, print_row, race, ratio, use
+from measure import MIB, Contestant, forked, print_header, print_row, race_apart, ratio, use
 
 from npu_compat import simulator
 from npu_compat.simulator import _native
@@ -15,23 +16,24 @@ COUNTERS = ("syncs", "d2h_pageable_bytes", "d2h_pinned_bytes")
 Call = Callable[[], object]
 
 
-def calls_that_work() -> dict[str, Call]:
-    on_cpu = torch.ones(4, 4)
-    x = on_cpu.npu()
-    return {
-        "`x + x`, which is not covered": lambda: x + x,
-        "`x.mm(x)`": lambda: x.mm(x),
-        "`x.clone()`": x.clone,
-        "`x.half()`": x.half,
-        "`x.mm(x)` on the CPU": lambda: on_cpu.mm(on_cpu),
-    }
+CALLS_THAT_WORK: dict[str, Callable[[torch.Tensor], object]] = {
+    "`x + x`": lambda x: x + x,
+    "`x.mm(x)`": lambda x: x.mm(x),
+    "`x.clone()`": torch.clone,
+    "`x.half()`": torch.Tensor.half,
+    "`torch.empty_like(x)`": torch.empty_like,
+}
 
 
 def costs(seconds: float) -> dict[str, list[list[float]]]:
-    return {
-        name: race([Way("operators", call), Way("", call)], seconds)
-        for name, call in calls_that_work().items()
-    }
+    def prepare(call: Callable[[torch.Tensor], object]) -> Call:
+        return functools.partial(call, torch.ones(4, 4).npu())
+
+    def of_one(call: Callable[[torch.Tensor], object]) -> list[list[float]]:
+        ways = [Contestant(it, functools.partial(prepare, call)) for it in ("operators", "")]
+        return race_apart(ways, seconds, heats=3 if seconds else 1)
+
+    return {name: of_one(call) for name, call in CALLS_THAT_WORK.items()}
 
 
 def calls_that_fall_back() -> dict[str, Call]:
@@ -72,7 +74,7 @@ def main(seconds: float) -> None:
     print_header("a call that works", "µs unpatched", "µs added by `operators`", "ratio")
     for name, (patched, unpatched) in forked(lambda: costs(seconds), must_work=True).items():
         added = statistics.median(ours - theirs for ours, theirs in zip(patched, unpatched))
-        microseconds = (f"{it * 1e6:.1f}" for it in (statistics.median(unpatched), added))
+        microseconds = (f"{it * 1e6:.2f}" for it in (statistics.median(unpatched), added))
         print_row(name, *microseconds, f"{ratio(patched, unpatched):.2f}")
     if simulator.is_running():  # A real NPU has no such counters.
         print_header("a call on 1 MiB of float32", "unpatched", "with `fallbacks`")

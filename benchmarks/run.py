@@ -29,8 +29,8 @@ def main() -> None:
     seconds = 0 if is_quick else arguments.seconds
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    # Before torch 2.9, a kernel is not given back while a thread such as Inductor's is alive.
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    # torch rebuilds its pool after a fork, and aborts if two threads do so at once.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
     device = "simulated NPU: times are host overhead only" if simulator.is_running() else "real NPU"
     print(f"torch_npu {torch_npu.__version__}, torch {torch.__version__}, {device}")
     with tempfile.TemporaryDirectory() as folder:

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import statistics
 from collections.abc import Callable
 
 import torch
-from measure import Way, forked, print_header, print_row, race, ratio
+from measure import Contestant, forked, print_header, print_row, race_apart, ratio
+
+from npu_compat._core.takeover import gate
 
 DISTILGPT2 = {"n_layer": 6}
 #: So small that the time is nearly all Python's, where any cost of a patch would show.
 TINY = {"n_layer": 2, "n_embd": 32, "n_head": 2, "vocab_size": 97}
 
 
-def step_on(device: str, sizes: dict[str, int]) -> Callable[[], float]:
+Step = Callable[[], float]
+
+
+def gpt2_step(sizes: dict[str, int], device: str) -> Step:
     from transformers import GPT2Config, GPT2LMHeadModel
 
     model = GPT2LMHeadModel(GPT2Config(**sizes)).to(device)
@@ -31,16 +38,47 @@ def step_on(device: str, sizes: dict[str, int]) -> Callable[[], float]:
     return step
 
 
-def times(sizes: dict[str, int], seconds: float) -> list[list[float]]:
-    on_npu, on_cpu = step_on("npu", sizes), step_on("cpu", sizes)
-    ways = [Way("default", on_npu), Way("", on_npu), Way("", on_cpu), Way("all", on_npu)]
-    return race(ways, seconds)
+def encoder_step(device: str) -> Step:
+    model = torch.nn.TransformerEncoderLayer(32, 2, 64, 0.0, batch_first=True).to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
+    batch = torch.randn(2, 16, 32).to(device)
+
+    def step() -> float:
+        loss = model(batch).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item()
+
+    return step
+
+
+def times(step_on: Callable[[str], Step], seconds: float, heats: int) -> list[list[float]]:
+    on_npu, on_cpu = functools.partial(step_on, "npu"), functools.partial(step_on, "cpu")
+
+    def without_the_gate() -> Step:
+        gate.library.cache_clear()
+        os.environ["XDG_CACHE_HOME"] = "/dev/null/cache"
+        return on_npu()
+
+    ways = [("", on_npu), ("default", on_npu), ("all", on_npu), ("all", without_the_gate)]
+    return race_apart([Contestant(*way) for way in [*ways, ("", on_cpu)]], seconds, heats)
 
 
 def main(is_quick: bool, seconds: float) -> None:
-    print_header("a training step", "ms", "against unpatched", "against the CPU", "every patch")
-    for name, sizes in [("a tiny GPT-2", TINY), ("distilgpt2", DISTILGPT2)][: 2 - is_quick]:
-        measured = forked(lambda sizes=sizes: times(sizes, 8 * seconds), must_work=True)
-        default, unpatched, on_cpu, every = measured
-        ratios = ratio(default, unpatched), ratio(default, on_cpu), ratio(every, unpatched)
-        print_row(name, f"{statistics.median(default) * 1e3:.0f}", *(f"{it:.2f}" for it in ratios))
+    import transformers.models.gpt2.modeling_gpt2  # noqa: F401  Or each process would import it.
+
+    titles = "the default set", "every patch", "every patch, without the gate"
+    print_header("a training step", "ms unpatched", *titles, "unpatched, against the CPU")
+    models = [
+        ("one encoder layer", encoder_step, 8),
+        ("a tiny GPT-2", functools.partial(gpt2_step, TINY), 8),
+        ("distilgpt2", functools.partial(gpt2_step, DISTILGPT2), 1),
+    ]
+    for name, step_on, heats in models[: 2 if is_quick else None]:
+        measure = functools.partial(times, step_on, 12 * seconds, 1 if is_quick else heats)
+        unpatched, *patched, on_cpu = forked(measure, must_work=True)
+        ratios = [*(ratio(each, unpatched) for each in patched), ratio(unpatched, on_cpu)]
+        print_row(
+            name, f"{statistics.median(unpatched) * 1e3:.1f}", *(f"{it:.3f}" for it in ratios)
+        )
