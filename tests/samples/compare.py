@@ -4,11 +4,14 @@ import re
 
 import known
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_methods_invocations import SampleInput, op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 OPERATORS = {operator.full_name: operator for operator in op_db}
 DTYPES = torch.float32, torch.bfloat16, torch.int64, torch.bool, torch.complex64, torch.float64
+TOLERANCES = {torch.bfloat16: 0.1, torch.float16: 0.02, torch.float64: 1e-9}
+#: Its place among a sample's other positional arguments.
+DROPOUT_OF_MULTI_HEAD_ATTENTION = 9
 
 
 def samples_of(operator, dtype):
@@ -86,13 +89,49 @@ def on_the_cpu(value):
 
 
 def has_no_slope(expected):
-    return any(gradient.isnan().any() for gradient in expected[1])
+    return any(gradient.isnan().any() for gradient in tensors_in(expected[1]))
 
 
-def assert_alike(name, actual, expected, dtype):
-    if re.fullmatch(known.UNREPEATABLE, name, re.VERBOSE):
-        outlines = [[(t.shape, t.dtype) for t in tensors_in(side)] for side in (actual, expected)]
-        assert outlines[0] == outlines[1], "another shape or dtype"
-        return
-    tolerance = {torch.bfloat16: 0.1, torch.float64: 1e-9}.get(dtype, 1e-3)
-    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+def is_repeatable(name, sample):
+    if name == "nn.functional.multi_head_attention_forward":
+        return not sample.args[DROPOUT_OF_MULTI_HEAD_ATTENTION]
+    if name.endswith("attention"):
+        return not sample.kwargs.get("dropout_p")
+    return not re.fullmatch(known.UNREPEATABLE, name, re.VERBOSE)
+
+
+def assert_same_form(actual, expected):
+    forms = [[(it.shape, it.dtype) for it in tensors_in(side)] for side in (actual, expected)]
+    assert forms[0] == forms[1], f"another shape or dtype: {forms[0]}, not {forms[1]}"
+
+
+def assert_close(actual, expected, dtype, **options):
+    tolerance = TOLERANCES.get(dtype, 1e-3)
+    torch.testing.assert_close(
+        actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True, **options
+    )
+
+
+def in_float32(sample):
+    def widened(value):
+        if isinstance(value, torch.Tensor) and value.dtype == torch.bfloat16:
+            return value.detach().float().requires_grad_(value.requires_grad)
+        return torch.float32 if value is torch.bfloat16 else value
+
+    first, args, kwargs = tree_map(widened, [sample.input, list(sample.args), dict(sample.kwargs)])
+    return SampleInput(first, args=tuple(args), kwargs=kwargs)
+
+
+def assert_alike(name, sample, actual, expected, dtype):
+    """In bfloat16 the CPU rounds each step, in a way that depends on the processor. A chip rounds
+    once, so what is close to the result in float32 is right too."""
+    if not is_repeatable(name, sample):
+        return assert_same_form(actual, expected)
+    try:
+        assert_close(actual, expected, dtype)
+    except AssertionError:
+        if dtype != torch.bfloat16 or name not in OPERATORS:
+            raise
+        assert_same_form(actual, expected)
+        exact = outcome(OPERATORS[name], in_float32(sample), "cpu")
+        assert_close(actual, exact[: len(actual)], dtype, check_dtype=False)

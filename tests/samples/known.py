@@ -6,7 +6,6 @@ import torch
 UNREPEATABLE = r"""
     (new_)?empty.*|rand.*|normal.*|uniform|bernoulli|cauchy|exponential|geometric|log_normal
     |multinomial|.*dropout.*|.*rrelu|.*fractional_max_pool.*|.*_lowrank|resize_.*
-    |.*attention.*
 """
 
 #: In bfloat16 the strict simulator rounds these once, and so is more exact than the CPU.

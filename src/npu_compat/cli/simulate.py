@@ -25,6 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="act as the chip does: raise where it raises, and give its dtypes and shapes",
     )
     parser.add_argument(
+        "--kernels",
+        action="store_true",
+        help="run torch_npu's own kernels, so that the values which they get wrong are wrong here; "
+        "it is strict too",
+    )
+    parser.add_argument(
         "command", nargs=argparse.REMAINDER, metavar="COMMAND", help="such as: python train.py"
     )
 
@@ -43,6 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
         os.environ["NPU_COMPAT_SIM_DEVICES"] = arguments.devices
     if arguments.strict:
         os.environ["NPU_COMPAT_SIM_STRICT"] = "1"
+    if arguments.kernels:
+        os.environ["NPU_COMPAT_SIM_KERNELS"] = "1"
     environment = simulator.environment()
     with report.collecting(arguments.report) as collector:
         status = _child.run(command, {**environment, **collector.variables})

@@ -7,11 +7,21 @@ import functools
 import os
 from typing import Any
 
-from ..helpers import machine
+from .. import NpuCompatError
+from ..helpers import machine, torch
 from . import _gaps, _native, _settings, report
 from ._formulas import formula
 
-__all__ = ["counter", "environment", "fail_queued_operator", "findings", "formula", "is_running"]
+__all__ = [
+    "counter",
+    "environment",
+    "fail_queued_operator",
+    "findings",
+    "formula",
+    "is_running",
+    "run_kernels",
+    "unchecked",
+]
 
 
 def environment() -> dict[str, str]:
@@ -46,11 +56,35 @@ def install_operators() -> None:
         operators.install()
         _gaps.name_them()
         _triton.serve_vllm()
+        if _settings.runs_kernels():
+            run_kernels()
+
+
+def run_kernels() -> None:
+    """Do from now on as `--kernels` does. The device must not have started."""
+    from . import functions
+
+    if not is_running():
+        raise NpuCompatError("run_kernels() needs torch_npu, imported on the simulator")
+    if _native.runs_kernels():
+        return
+    if torch.npu.is_initialized():
+        raise NpuCompatError("run_kernels() must be called before the device starts")
+    # A formula needs Python, for which the thread of torch_npu's queue must not wait.
+    os.environ.update(TASK_QUEUE_ENABLE="0", PER_STREAM_QUEUE="0", NPU_COMPAT_SIM_KERNELS="1")
+    functions.install()
+    _native.set_strict(True)
+    _native.kernels().simulator_run_kernels()
 
 
 def findings() -> list[dict[str, Any]]:
     """What this process has found so far, as a report lists it."""
-    return [finding._asdict() for finding in report.of_this_process()]
+    return report.as_json(report.of_this_process())["findings"]
+
+
+def unchecked() -> list[dict[str, Any]]:
+    """The calls for which this process has run no kernel of torch_npu's, though it was asked to."""
+    return report.as_json(report.of_this_process()).get("unchecked", [])
 
 
 def counter(name: str) -> int:
@@ -65,7 +99,5 @@ def counter(name: str) -> int:
 
 def fail_queued_operator(message: str = "it was made to fail") -> None:
     """Queue an operator that fails on the current stream. The wait that reaches it raises, once."""
-    import torch
-
     stream = ctypes.c_void_p(torch.npu.current_stream().npu_stream)
     _native.runtime().simulator_queue_failure(stream, (message or "no reason given").encode())

@@ -37,6 +37,8 @@ OTHER_LIBRARIES = """
     platform ascendalog error_manager profapi ge_common_base unified_dlog mmpa ascend_dump c_sec
 """
 ACLNN_FUNCTION = re.compile(rb"(acl(?:nn\w+?|Stft))GetWorkspaceSize\0")
+#: torch_npu looks for these, and no header or manual of CANN's has them, up to 9.2.
+NOT_IN_CANN = {"aclnnLessScalar"}
 # A newer compiler may find more to warn of, which must not stop a user. CI asserts there is none.
 WARNINGS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers"]
 
@@ -124,26 +126,32 @@ def _imported_symbols(binaries: list[Path]) -> list[str]:
 def _aclnn_functions(binaries: list[Path]) -> list[str]:
     """torch_npu looks these up by name as it runs, so they are not among its symbols."""
     names = {name for binary in binaries for name in ACLNN_FUNCTION.findall(binary.read_bytes())}
-    return sorted(name.decode() for name in names)
+    return sorted({name.decode() for name in names} - NOT_IN_CANN)
 
 
 _STUB_DECLARATIONS = """
 #include <stdarg.h>
 int simulator_missing_function(const char* function);
 int simulator_missing_kernel(void);
-int simulator_plan(const char* function, void* first, va_list others);
+int simulator_plan(const char* function, const double* floats, va_list words);
 int simulator_run(const char* function, void* stream);
 """
 
 
 def _stand_in(function: str) -> str:
-    """The two calls of an aclnn function. They give way to the runtime's own, if it has them."""
+    """The two calls of an aclnn function. They give way to the runtime's own, if it has them.
+
+    x86-64 and aarch64 pass the first eight floats in registers of their own, wherever they stand
+    among the arguments. So one prototype takes any call.
+    """
+    floats = [f"float{number}" for number in range(8)]
     return f"""
-__attribute__((weak)) int {function}GetWorkspaceSize(void* first, ...) {{
-  va_list others;
-  va_start(others, first);
-  int status = simulator_plan("{function}", first, others);
-  va_end(others);
+__attribute__((weak)) int {function}GetWorkspaceSize(double {", double ".join(floats)}, ...) {{
+  double floats[] = {{{", ".join(floats)}}};
+  va_list words;
+  va_start(words, {floats[-1]});
+  int status = simulator_plan("{function}", floats, words);
+  va_end(words);
   return status;
 }}
 __attribute__((weak)) int {function}(void* workspace, long size, void* plan, void* stream) {{

@@ -31,6 +31,10 @@ def set_strict(is_strict: bool) -> None:
     runtime().simulator_set_strict(is_strict)
 
 
+def runs_kernels() -> bool:
+    return bool(runtime().simulator_runs_kernels())
+
+
 @contextlib.contextmanager
 def unchecked() -> Iterator[None]:
     """This thread's operators are steps of a formula, which a chip would not run."""

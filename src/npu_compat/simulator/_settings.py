@@ -31,6 +31,7 @@ _FORMS = {
     "CANN": _VERSION,
     "NO_IPC": _SWITCH,
     "STRICT": _SWITCH,
+    "KERNELS": _SWITCH,
 }
 #: The variables with which CANN's set_env.sh names its folders.
 _CANN_VARIABLE = re.compile(r"(ASCEND|ATB|ASDOPS)_\w*(HOME|OPP|AICPU)\w*|TOOLCHAIN_HOME")
@@ -41,8 +42,16 @@ def _read(name: str) -> str:
     return setting(PREFIX + name).upper().replace(" ", "")
 
 
+def _is_on(name: str) -> bool:
+    return _read(name) in ("1", "TRUE", "YES", "ON")
+
+
 def is_strict() -> bool:
-    return _read("STRICT") in ("1", "TRUE", "YES", "ON")
+    return _is_on("STRICT")
+
+
+def runs_kernels() -> bool:
+    return _is_on("KERNELS")
 
 
 def cann_version() -> str:

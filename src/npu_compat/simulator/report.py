@@ -14,7 +14,7 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import NpuCompatError
 from . import _caller, _remedies
@@ -22,7 +22,10 @@ from . import _caller, _remedies
 #: Names the folder, for every process of a job.
 FOLDER_VARIABLE = "NPU_COMPAT_SIM_FINDINGS"
 KINDS = ("refused", "differs", "cpu-fallback")
+#: With `--kernels`, a call that took the CPU's result. It is kept as a finding is, and is none.
+UNCHECKED = "unchecked"
 _MOST_ROWS = 20
+_MOST_NAMES = 3
 
 
 class Finding(NamedTuple):
@@ -56,7 +59,8 @@ def record(kind: str, operator: str, detail: str, calls: str = "") -> None:
     if caller.is_printing or _remedies.is_mended(kind, calls):
         return
     key = kind, operator, caller.line
-    patch = None if key in _tally.entries else _remedies.patch_for(kind, detail, calls)
+    is_new = key not in _tally.entries and kind != UNCHECKED
+    patch = _remedies.patch_for(kind, detail, calls) if is_new else None
     if caller.library_line:
         detail = f"{detail} (in {caller.library_line})"
     with _tally.lock:
@@ -92,9 +96,23 @@ def _merged(findings: Iterable[Finding]) -> list[Finding]:
         merged[key] = finding._replace(count=earlier_count + finding.count)
 
     def order(finding: Finding) -> tuple[int, int, str, str]:
-        return KINDS.index(finding.kind), -finding.count, finding.where, finding.operator
+        return (
+            (*KINDS, UNCHECKED).index(finding.kind),
+            -finding.count,
+            finding.where,
+            finding.operator,
+        )
 
     return sorted(merged.values(), key=order)
+
+
+def as_json(entries: list[Finding]) -> dict[str, list[dict[str, Any]]]:
+    """What a report's file holds."""
+    lists: dict[str, list[dict[str, Any]]] = {"findings": []}
+    for entry in entries:
+        name = UNCHECKED if entry.kind == UNCHECKED else "findings"
+        lists.setdefault(name, []).append(entry._asdict())
+    return lists
 
 
 class Collector:
@@ -109,9 +127,14 @@ class Collector:
     def finish(self, option: str) -> list[str]:
         """Write the report, if one was asked for by this option, and give the lines to print."""
         texts = [path.read_bytes() for path in sorted(self._folder.iterdir())]
-        findings = _merged(Finding(*json.loads(text)) for text in texts if text)
+        entries = _merged(Finding(*json.loads(text)) for text in texts if text)
         if self._report:
-            _write(self._report, findings)
+            _write(self._report, entries)
+        findings = [entry for entry in entries if entry.kind != UNCHECKED]
+        unchecked = [entry for entry in entries if entry.kind == UNCHECKED]
+        return [*self._lines_of(findings, option), *_lines_of_unchecked(unchecked)]
+
+    def _lines_of(self, findings: list[Finding], option: str) -> list[str]:
         if not findings:
             return []
         if not self._report:
@@ -129,8 +152,8 @@ def collecting(report: str | None) -> Iterator[Collector]:
         yield Collector(Path(folder), path)
 
 
-def _write(path: Path, findings: list[Finding]) -> None:
-    text = json.dumps({"findings": [finding._asdict() for finding in findings]}, indent=2)
+def _write(path: Path, entries: list[Finding]) -> None:
+    text = json.dumps(as_json(entries), indent=2)
     try:
         path.write_text(text + "\n")
     except OSError as error:
@@ -141,6 +164,15 @@ def _summary(findings: list[Finding]) -> str:
     kinds = [finding.kind for finding in findings]
     counts = ", ".join(f"{kinds.count(kind)} {kind}" for kind in KINDS if kind in kinds)
     return f"npu-compat: a chip would not run this as the CPU does ({counts})"
+
+
+def _lines_of_unchecked(entries: list[Finding]) -> list[str]:
+    if not entries:
+        return []
+    calls = sum(entry.count for entry in entries)
+    operators = list(dict.fromkeys(entry.operator for entry in entries))
+    names = ", ".join(operators[:_MOST_NAMES]) + (" and more" if operators[_MOST_NAMES:] else "")
+    return [f"npu-compat: unchecked calls, which took the CPU's result: {calls} ({names})."]
 
 
 def _advice(findings: list[Finding]) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
+from ...plugin import Function
+
 if TYPE_CHECKING:
     from torch._ops import OpOverload
 
@@ -84,3 +86,22 @@ def run_stock(operator: OpOverload, key: str, /, *args: Any, **kwargs: Any) -> A
     torch = _torch()
     with torch._C.DisableTorchFunction():  # Those have seen the call already.
         return operator._op_dk(getattr(torch._C.DispatchKey, key), *args, **kwargs)
+
+
+def hidden_from_dynamo(kernel: Function) -> Function:
+    """Dynamo would try to compile a kernel that is called from a compiled function's eager part."""
+    frames = _torch()._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
+        return kernel
+
+    def hidden(*args: Any, **kwargs: Any) -> Any:  # Before torch 2.7.
+        compiler = frames.set_eval_frame(None)
+        try:
+            return kernel(*args, **kwargs)
+        finally:
+            frames.set_eval_frame(compiler)
+
+    frames.skip_code(hidden.__code__)
+    return hidden

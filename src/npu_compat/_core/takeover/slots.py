@@ -57,23 +57,4 @@ class Slot:
             if dispatch.has_kernel(self._operator.name(), key):  # torch warns that it is replaced.
                 contexts.enter_context(warnings.catch_warnings())
                 warnings.simplefilter("ignore")
-            self._library.impl(self._operator.name(), key, _hidden_from_dynamo(kernel))
-
-
-def _hidden_from_dynamo(kernel: Function) -> Function:
-    """Dynamo would try to compile a kernel that is called from a compiled function's eager part."""
-    frames = torch._C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
-        return kernel
-
-    def hidden(*args: Any, **kwargs: Any) -> Any:  # Before torch 2.7.
-        compiler = frames.set_eval_frame(None)
-        try:
-            return kernel(*args, **kwargs)
-        finally:
-            frames.set_eval_frame(compiler)
-
-    frames.skip_code(hidden.__code__)
-    return hidden
+            self._library.impl(self._operator.name(), key, dispatch.hidden_from_dynamo(kernel))

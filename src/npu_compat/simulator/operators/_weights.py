@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 NO_LIMIT = 2147483647
+#: Given the weights of one sequence after another, it gives 1 for each that is kept, and else 0.
+Dropout = Callable[[Tensor], Tensor]
 
 
 class Options(NamedTuple):
@@ -32,7 +35,7 @@ class Weights(NamedTuple):
 
 
 def weigh(
-    queries: Tensor, keys: Tensor, options: Options, generator: torch.Generator | None = None
+    queries: Tensor, keys: Tensor, options: Options, dropout: Dropout | None = None
 ) -> Weights:
     """The weights are zero in a row that is all hidden."""
     scores = queries @ keys.mT
@@ -45,8 +48,8 @@ def weigh(
     weights = (scores - peak).exp()
     total = weights.sum(-1, keepdim=True)
     kept: Tensor | float = 1.0
-    if options.keep_prob < 1:
-        draws = torch.empty_like(weights).bernoulli_(options.keep_prob, generator=generator)
+    if dropout and options.keep_prob < 1:
+        draws = dropout(weights)
         kept = draws / options.keep_prob if options.keep_prob else draws
     return Weights(weights / total.clamp(min=1), kept, peak, total.detach())
 

@@ -12,7 +12,7 @@ from .. import _settings
 from .._formulas import formula, limits, schema_of
 from .._gaps import not_modelled
 from ._layouts import Layout
-from ._weights import NO_LIMIT, Options, weigh
+from ._weights import NO_LIMIT, Dropout, Options, weigh
 
 #: The device repeats each row's softmax statistics this many times.
 _STATISTICS_WIDTH = 8
@@ -67,6 +67,54 @@ def _mask_objection(rules: dict[str, Any], call: dict[str, Any]) -> str:
     return f"unsupported atten_mask shape {list(mask.shape)}; it must have one of {taken}"
 
 
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, layout: Layout, options: Options, dropout: Dropout
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, and each row's largest score and sum of weights."""
+    if options.sparse_mode not in range(5):
+        raise not_modelled(f"npu_fusion_attention with sparse_mode={options.sparse_mode}")
+    if layout.is_packed and options.pse is not None:
+        raise not_modelled("npu_fusion_attention with pse in TND")
+    results, peaks, totals = [], [], []
+    for queries, keys, values in layout.sequences(query, key, value):
+        weights = weigh(queries, keys, options, dropout)
+        results.append((weights.softmax * weights.kept) @ values)
+        peaks.append(weights.peak.repeat_interleave(_STATISTICS_WIDTH, -1))
+        totals.append(weights.total.repeat_interleave(_STATISTICS_WIDTH, -1))
+    result = layout.joined(results).to(query.dtype).contiguous()
+    return result, layout.joined_statistics(peaks), layout.joined_statistics(totals)
+
+
+def attend_backward(
+    grad: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    layout: Layout,
+    options: Options,
+    dropout: Dropout,
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """It works the weights out again, and so needs none of the statistics that forward saved."""
+    query_grads, key_grads, value_grads = [], [], []
+    sequences = zip(layout.sequences(query, key, value), layout.like_queries(grad))
+    for (queries, keys, values), grads in sequences:
+        weights = weigh(queries, keys, options, dropout)
+        pulls = (grads @ values.mT) * weights.kept
+        mean_pull = (pulls * weights.softmax).sum(-1, keepdim=True)
+        score_grads = options.scale * weights.softmax * (pulls - mean_pull)
+        query_grads.append(score_grads @ keys)
+        key_grads.append(layout.summed_over_groups(score_grads.mT @ queries, key))
+        value_grad = (weights.softmax * weights.kept).mT @ grads
+        value_grads.append(layout.summed_over_groups(value_grad, key))
+    pse = options.pse
+    return (
+        layout.joined(query_grads).to(query.dtype),
+        layout.joined(key_grads).to(key.dtype),
+        layout.joined(value_grads).to(value.dtype),
+        None if pse is None else score_grads.sum_to_size(pse.shape).to(pse.dtype),
+    )
+
+
 @formula("npu::npu_fusion_attention")
 def fusion_attention(
     query: Tensor,
@@ -90,23 +138,11 @@ def fusion_attention(
     sync: bool = False,
 ) -> tuple[Any, ...]:
     layout = Layout(input_layout, head_num, query, actual_seq_qlen, actual_seq_kvlen)
-    if sparse_mode not in range(5):
-        raise not_modelled(f"npu_fusion_attention with {sparse_mode=}")
-    if layout.is_packed and pse is not None:
-        raise not_modelled("npu_fusion_attention with pse in TND")
     options = Options(pse, atten_mask, scale, keep_prob, pre_tockens, next_tockens, sparse_mode)
     seed, offset = _draw_seed(query.device) if keep_prob < 1 else (0, 0)
-    generator = _generator(query.device, seed, offset)
-
-    results, peaks, totals = [], [], []
+    dropout = _dropout(query.device, keep_prob, seed, offset)
     with torch.autocast("npu", enabled=False):
-        for queries, keys, values in layout.sequences(query, key, value):
-            weights = weigh(queries, keys, options, generator)
-            results.append((weights.softmax * weights.kept) @ values)
-            peaks.append(weights.peak.repeat_interleave(_STATISTICS_WIDTH, -1))
-            totals.append(weights.total.repeat_interleave(_STATISTICS_WIDTH, -1))
-    result = layout.joined(results).to(query.dtype).contiguous()
-    statistics = layout.joined_statistics(peaks), layout.joined_statistics(totals)
+        result, *statistics = attend(query, key, value, layout, options, dropout)
     # The last four are a reserved tensor, and the dropout's seed, offset and count.
     return result, *statistics, query.new_empty(0), seed, offset, 0
 
@@ -133,31 +169,13 @@ def fusion_attention_grad(
     sparse_mode: int = 0,
     **not_needed: Any,
 ) -> tuple[Tensor | None, ...]:
-    """It works the weights out again, and so needs none of the statistics that forward saved."""
     layout = Layout(input_layout, head_num, query, actual_seq_qlen, actual_seq_kvlen)
     options = Options(
         pse, atten_mask, scale_value, keep_prob, pre_tockens, next_tockens, sparse_mode
     )
-    generator = _generator(query.device, seed, offset)
-
-    query_grads, key_grads, value_grads = [], [], []
+    dropout = _dropout(query.device, keep_prob, seed, offset)
     with torch.autocast("npu", enabled=False):
-        sequences = zip(layout.sequences(query, key, value), layout.like_queries(grad))
-        for (queries, keys, values), grads in sequences:
-            weights = weigh(queries, keys, options, generator)
-            pulls = (grads @ values.mT) * weights.kept
-            mean_pull = (pulls * weights.softmax).sum(-1, keepdim=True)
-            score_grads = scale_value * weights.softmax * (pulls - mean_pull)
-            query_grads.append(score_grads @ keys)
-            key_grads.append(layout.summed_over_groups(score_grads.mT @ queries, key))
-            value_grad = (weights.softmax * weights.kept).mT @ grads
-            value_grads.append(layout.summed_over_groups(value_grad, key))
-    gradients: list[Tensor | None] = [
-        layout.joined(query_grads).to(query.dtype),
-        layout.joined(key_grads).to(key.dtype),
-        layout.joined(value_grads).to(value.dtype),
-        None if pse is None else score_grads.sum_to_size(pse.shape).to(pse.dtype),
-    ]
+        gradients = [*attend_backward(grad, query, key, value, layout, options, dropout)]
     if len(schema_of("npu::npu_fusion_attention_grad").returns) > len(gradients):
         gradients.append(None)  # Later releases have one for `sink`.
     return tuple(gradients)
@@ -171,6 +189,7 @@ def _draw_seed(device: torch.device) -> tuple[int, int]:
     return generator.initial_seed() % 2**63, offset
 
 
-def _generator(device: torch.device, seed: int, offset: int) -> torch.Generator:
-    """Each sequence draws from it in turn, so its seed must not lead into another call's draws."""
-    return torch.Generator(device).manual_seed(hash((seed, offset)) % 2**63)
+def _dropout(device: torch.device, keep_prob: float, seed: int, offset: int) -> Dropout:
+    """Each sequence draws in turn, so the seed must not lead into another call's draws."""
+    generator = torch.Generator(device).manual_seed(hash((seed, offset)) % 2**63)
+    return lambda weights: torch.empty_like(weights).bernoulli_(keep_prob, generator=generator)

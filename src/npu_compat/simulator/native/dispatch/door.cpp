@@ -2,10 +2,12 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 
+#include "kernels.h"
 #include "launch.h"
 #include "outline.h"
 #include "results.h"
 #include "runtime/findings.h"
+#include "runtime/run.h"
 #include "runtime/state.h"
 #include "text.h"
 #include "widen.h"
@@ -83,15 +85,8 @@ static std::shared_ptr<Verdict> check(const Door& door, c10::DispatchKeySet keys
   return verdict_for(door, keys, arguments_on(stack, door.op->handle));
 }
 
-void enter(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
+static void check_and_compute(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   const Operator& op = *door.op;
-  if (current_trial) return continue_trial(door, keys, stack);
-  // A fallback for autograd leaves it on, and a formula would then have a gradient that a chip
-  // lacks.
-  std::optional<at::AutoDispatchBelowAutograd> no_graph;
-  if (op.way == Way::kFormula) no_graph.emplace();
-  if (is_unchecked()) return compute(door, keys, stack);
-
   std::shared_ptr<Verdict> verdict = check(door, keys, *stack);
   bool really_falls_back = is_strict() && !verdict->fallbacks.empty() && op.way != Way::kFormula;
   if (verdict->only_composes() && (op.way == Way::kNone || really_falls_back)) {
@@ -100,6 +95,18 @@ void enter(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   } else {
     compute_and_record(door, keys, *verdict, stack);
   }
+}
+
+void enter(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
+  const Operator& op = *door.op;
+  if (current_trial) return continue_trial(door, keys, stack);
+  // A fallback for autograd leaves it on, and a formula would then have a gradient that a chip
+  // lacks.
+  std::optional<at::AutoDispatchBelowAutograd> no_graph;
+  if (op.way == Way::kFormula) no_graph.emplace();
+  if (is_unchecked()) return compute(door, keys, stack);
+  if (!runs_kernels() || op.falls_back) return check_and_compute(door, keys, stack);
+  run_kernel(door, keys, stack, [&] { check_and_compute(door, keys, stack); });
 }
 
 // A trial needs real tensors, and not a subclass, a mode or one of functorch's wrappers.
@@ -127,15 +134,25 @@ static void run_torch_npus_autograd(const Door& door, c10::DispatchKeySet keys, 
   }
 }
 
-void enter_composite(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
+static void check_and_compose(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   const Operator& op = *door.op;
-  if (is_unchecked() || !has_only_real_tensors(keys)) return decompose(op, stack);
   std::shared_ptr<Verdict> verdict = check(door, keys, *stack);
   if (verdict->only_composes() && !op.traits.keeps_torchs_autograd) {
     run_torch_npus_autograd(door, keys, stack);
   } else {
     compute_and_record(door, keys, *verdict, stack);
   }
+}
+
+void enter_composite(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
+  const Operator& op = *door.op;
+  if (is_unchecked()) return decompose(op, stack);
+  if (!has_only_real_tensors(keys)) {
+    if (runs_kernels()) record_unchecked(op, "an operand is no plain tensor");
+    return decompose(op, stack);
+  }
+  if (!runs_kernels() || current_trial) return check_and_compose(door, keys, stack);
+  run_kernel(door, keys, stack, [&] { check_and_compose(door, keys, stack); });
 }
 
 static bool needs_gradient(Values arguments) {
@@ -154,7 +171,10 @@ void enter_formula(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   }
   if (is_unchecked() || !has_only_real_tensors(keys)) return compute(door, keys, stack);
   compute_and_record(door, keys, *check(door, keys, *stack), stack);
-  if (op.traits.has_own_gradient) return;
+  if (op.traits.has_own_gradient) {
+    if (runs_kernels()) record_unchecked(op, "its gradient comes from its formula");
+    return;
+  }
   for (const at::Tensor& result : tensors_in(results_on(*stack, op.handle))) {
     if (!result.defined() || !result.requires_grad()) continue;
     result.register_hook([name = op.name()](const at::Tensor&) {

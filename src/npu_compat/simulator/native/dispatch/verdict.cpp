@@ -76,14 +76,12 @@ class KeptGenerator {
   uint64_t offset_;
 };
 
-// The rules that tie a fused operator's arguments together.
-static void check_limits(const Operator& op, const Stack& stack) {
+void check_limits(const Operator& op, const Stack& stack, std::string& refusal) {
   if (!op.limits) return;
   Stack call = arguments_on(stack, op.handle).vec();
   op.limits->callBoxedForDispatchKey(Key::CompositeExplicitAutograd, call);
-  std::string refusal = call[0].toStringRef();
-  if (refusal.empty()) return;
-  current_trial->refusal = refusal;
+  if (call[0].toStringRef().empty()) return;
+  refusal = call[0].toStringRef();
   TORCH_CHECK(false, op.name(), " failed, error code is ", kBadArgument, "\n",
               as_cann_error(refusal));
 }
@@ -95,7 +93,7 @@ static void try_kernel(const Door& door, c10::DispatchKeySet keys, Stack* stack)
     return launch_cpu_kernel(door.op->handle, stack);  // For its results' shapes.
   }
   try {
-    check_limits(*door.op, *stack);
+    check_limits(*door.op, *stack, current_trial->refusal);
     door.run_torch_npus(keys, stack);
   } catch (const std::exception&) {
     current_trial->refused_calls += call;

@@ -34,6 +34,9 @@ struct Verdict : Trial {
 
 std::shared_ptr<Verdict> verdict_for(const Door& door, c10::DispatchKeySet keys, Values arguments);
 
+// The rules that tie a fused operator's arguments together. It notes its refusal, and raises it.
+void check_limits(const Operator& op, const Stack& stack, std::string& refusal);
+
 // What a door does when the kernel that is on trial calls its operator.
 void continue_trial(const Door& door, c10::DispatchKeySet keys, Stack* stack);
 

@@ -2,6 +2,7 @@
 #include <ATen/ops/constant_pad_nd.h>
 
 #include "chip.h"
+#include "run.h"
 #include "stand_ins.h"
 #include "streams.h"
 #include "trial.h"
@@ -144,10 +145,17 @@ static void try_in_jit_mode(const char* name, const std::vector<Description*>& i
   }
 }
 
+// Even the operators above, whose attributes are not read, would not do for every kernel.
+static int end_run(const char* name) {
+  if (!has_met_a_gap()) current_run->gap = c10::str("torch_npu calls the aclop kernel ", name);
+  return kOk;
+}
+
 // It never returns an error: torch_npu would then drop every later operator in silence.
 int aclopCompileAndExecute(const char* name, int input_count, Description** descriptions,
                            Buffer** buffers, int, Description** outputs, Buffer** output_buffers,
                            void*, int, int, const char*, Stream* stream) {
+  if (current_run && !current_trial) return end_run(name);
   auto found = single_operators.find(name);
   if (found == single_operators.end()) {
     if (current_trial) try_in_jit_mode(name, {descriptions, descriptions + input_count});
@@ -177,6 +185,7 @@ int aclopCompileAndExecute(const char* name, int input_count, Description** desc
 int aclopCompileAndExecuteV2(const char* name, int input_count, Description** descriptions,
                              Buffer**, int, Description**, Buffer**, void*, int, int, const char*,
                              Stream* stream) {
+  if (current_run && !current_trial) return end_run(name);
   if (current_trial) try_in_jit_mode(name, {descriptions, descriptions + input_count});
   fail_unless_in_trial(stream, name);
   return kOk;

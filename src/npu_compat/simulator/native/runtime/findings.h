@@ -5,7 +5,7 @@
 namespace sim {
 
 struct Finding {
-  // "refused", "differs" or "cpu-fallback".
+  // "refused", "differs" or "cpu-fallback"; or "unchecked", if a kernel could not be run.
   std::string kind;
   std::string operator_name;
   std::string detail;

@@ -12,6 +12,7 @@
 #include <optional>
 
 #include "graphs.h"
+#include "run.h"
 #include "streams.h"
 #include "trial.h"
 
@@ -217,14 +218,15 @@ static int copy_now(void* to, size_t room, const void* from, size_t size, int ki
 
 int aclrtMemcpy(void* to, size_t room, const void* from, size_t size, int kind) {
   if (current_trial && kind == kDeviceToHost) give_up_trial();
-  if (current_trial) return kOk;
+  if (has_met_a_gap() && kind == kDeviceToHost) throw std::runtime_error(current_run->gap);
+  if (current_trial || has_met_a_gap()) return kOk;
   int status = check_blocking_copy();
   return status ? status : copy_now(to, room, from, size, kind);
 }
 
 // As on an NPU, a copy to or from pageable memory does not return before it is done.
 int aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t size, int kind, Stream* on) {
-  if (current_trial) return aclrtMemcpy(to, room, from, size, kind);
+  if (current_trial || has_met_a_gap()) return aclrtMemcpy(to, room, from, size, kind);
   if (size > room) return kBadParameter;
   bool reads_pageable = kind == kHostToDevice && !is_pinned(from);
   bool writes_pageable = kind == kDeviceToHost && !is_pinned(to);

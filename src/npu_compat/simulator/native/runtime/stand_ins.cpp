@@ -1,4 +1,4 @@
-// The aclnn functions that compute nothing here. They serve trials, by checking each call.
+// The aclnn functions, but for those of aclnn.cpp. Each call is checked, and in a run is computed.
 // The build defines them all, from the names in the wheel, and each calls the two at the end.
 #include "stand_ins.h"
 
@@ -6,12 +6,13 @@
 
 #include "chip.h"
 #include "findings.h"
+#include "run.h"
 #include "streams.h"
 #include "trial.h"
 
 namespace sim {
 
-using Arguments = std::vector<std::vector<const View*>>;
+using Arguments = std::vector<Views>;
 
 static std::string first_objection(const std::string& function, const Arguments& arguments) {
   for (const Rule& rule : rules_for(function)) {
@@ -31,7 +32,9 @@ int check_call(const std::string& function, const Arguments& arguments) {
   if (refusal.empty()) return kOk;
   if (current_trial) {
     current_trial->refusal = refusal;
-  } else {  // Only torch_npu's own copies call CANN outside a trial.
+  } else if (current_run) {
+    current_run->refusal = refusal;
+  } else {  // Only torch_npu's own copies call CANN outside these.
     record({"refused", "aten::copy_", refusal});
     if (!is_strict()) return kOk;
   }
@@ -44,27 +47,43 @@ void fail_unless_in_trial(Stream* stream, const std::string& function) {
   if (!may_be_of_a_trial) enqueue_failure(stream, function + kIsNotModelled);
 }
 
+static int check_call(const FunctionCall& call) {
+  Arguments arguments;
+  for (const Rule& rule : rules_for(call.function)) {
+    while (int(arguments.size()) <= rule.position) {
+      arguments.push_back(views_in(reinterpret_cast<const void*>(call.words[arguments.size()])));
+    }
+  }
+  return check_call(call.function, arguments);
+}
+
+static int plan_in_trial(const FunctionCall& call) {
+  const std::vector<Rule>& rules = rules_for(call.function);
+  auto lists_dtypes = [](const Rule& rule) { return rule.takes != "*"; };
+  current_trial->is_covered &= std::any_of(rules.begin(), rules.end(), lists_dtypes);
+  current_trial->calls_cann_itself = true;
+  return check_call(call);
+}
+
+static int plan_in_run(const FunctionCall& call) {
+  if (has_met_a_gap()) return kOk;
+  int status = check_call(call);
+  return status == kOk ? compute_function(call) : status;
+}
+
 extern "C" {
 
 // Every argument but a float or a double is passed as a pointer is, so they can be counted off.
-int simulator_plan(const char* function, void* first, va_list others) {
-  if (!current_trial) {
+int simulator_plan(const char* function, const double* floats, va_list words) {
+  if (!current_trial && !current_run) {
     // An error on the thread of torch_npu's queue would make it drop every later operator.
     if (!is_python_thread()) return kOk;
     recent_error = std::string(function) + kIsNotModelled;
     return kBadArgument;
   }
-  Arguments arguments = {views_in(first)};
-  bool lists_dtypes = false;
-  for (const Rule& rule : rules_for(function)) {
-    lists_dtypes |= rule.takes != "*";
-    while (int(arguments.size()) <= rule.position) {
-      arguments.push_back(views_in(va_arg(others, void*)));
-    }
-  }
-  current_trial->is_covered &= lists_dtypes;
-  current_trial->calls_cann_itself = true;
-  return check_call(function, arguments);
+  FunctionCall call{function, {}, floats};
+  for (uintptr_t& word : call.words) word = va_arg(words, uintptr_t);
+  return current_trial ? plan_in_trial(call) : plan_in_run(call);
 }
 
 // A package's own kernel is launched with no heed to the status, so the next wait must fail.
@@ -74,7 +93,7 @@ int simulator_missing_kernel() {
 }
 
 int simulator_run(const char* function, Stream* stream) {
-  fail_unless_in_trial(stream, function);
+  if (!current_run) fail_unless_in_trial(stream, function);
   return kOk;
 }
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "graphs.h"
+#include "run.h"
 #include "tensor.h"
 #include "trial.h"
 
@@ -131,7 +132,7 @@ uint64_t work_ever_queued() {
 }
 
 Mark enqueue(Stream* stream, Work work) {
-  if (current_trial || capture(stream, work)) return {};
+  if (current_trial || has_met_a_gap() || capture(stream, work)) return {};
   Lock lock(queues_mutex);
   stream = or_default(stream);
   if (!stream->queued) {

@@ -5,6 +5,7 @@
 
 #include <unordered_map>
 
+#include "run.h"
 #include "trial.h"
 
 namespace sim {
@@ -41,21 +42,33 @@ Stored View::whole() const {
   return all;
 }
 
-using Views = std::vector<const View*>;
-using Scalars = std::vector<const at::Scalar*>;
+static thread_local std::unordered_map<const void*, Argument> made_here;
 
-// The tensors and lists that this thread's trials have made, by address. A function's arguments
-// come with no types, and may differ between versions of CANN, so only these are ever read.
-static thread_local std::unordered_map<const void*, Views> made_in_trials;
+const Argument* argument_at(const void* address) {
+  auto found = made_here.find(address);
+  return found == made_here.end() ? nullptr : &found->second;
+}
 
-Views views_in(const void* argument) {
-  auto found = made_in_trials.find(argument);
-  return found == made_in_trials.end() ? Views() : found->second;
+Views views_in(const void* address) {
+  Views views;
+  if (const Argument* argument = argument_at(address)) {
+    if (auto view = std::get_if<const View*>(argument)) views = {*view};
+    if (auto list = std::get_if<const Views*>(argument)) views = **list;
+  }
+  std::erase(views, nullptr);
+  return views;
+}
+
+// Elsewhere, the thread of torch_npu's queue destroys what this one has made.
+template <class Object>
+static Object* noted(Object* object) {
+  if (current_trial || current_run) made_here[object] = object;
+  return object;
 }
 
 template <class Object>
 static int destroy(const Object* object) {
-  if (current_trial) made_in_trials.erase(object);
+  if (current_trial || current_run) made_here.erase(object);
   delete object;
   return kOk;
 }
@@ -67,17 +80,12 @@ View* aclCreateTensor(const int64_t* sizes, uint64_t rank, int type, const int64
                       char* data) {
   Stored storage{dtype_of(type), {}, Dims(shape, shape + shape_rank), format, data};
   Dims view_sizes(sizes, sizes + rank), view_strides(strides, strides + rank);
-  View* view = new View{view_sizes, view_strides, offset, type, storage};
-  if (current_trial) made_in_trials[view] = {view};
-  return view;
+  return noted(new View{view_sizes, view_strides, offset, type, storage});
 }
 int aclDestroyTensor(const View* view) { return destroy(view); }
 
 Views* aclCreateTensorList(const View* const* members, uint64_t size) {
-  Views* list = new Views(members, members + size);
-  std::erase(*list, nullptr);
-  if (current_trial) made_in_trials[list] = *list;
-  return list;
+  return noted(new Views(members, members + size));
 }
 int aclDestroyTensorList(const Views* list) {
   for (const View* view : list ? *list : Views()) destroy(view);
@@ -94,13 +102,13 @@ int aclGetViewShape(const View* view, int64_t** sizes, uint64_t* rank) {
 }
 
 at::Scalar* aclCreateScalar(char* value, int type) {
-  return new at::Scalar(
-      at::native::_local_scalar_dense_cpu(at::from_blob(value, {}, dtype_of(type))));
+  at::Tensor number = at::from_blob(value, {}, dtype_of(type));
+  return noted(new at::Scalar(at::native::_local_scalar_dense_cpu(number)));
 }
 int aclDestroyScalar(const at::Scalar* scalar) { return destroy(scalar); }
 
 Scalars* aclCreateScalarList(const at::Scalar* const* members, uint64_t size) {
-  return new Scalars(members, members + size);
+  return noted(new Scalars(members, members + size));
 }
 int aclDestroyScalarList(const Scalars* list) {
   for (const at::Scalar* scalar : list ? *list : Scalars()) destroy(scalar);
@@ -108,14 +116,14 @@ int aclDestroyScalarList(const Scalars* list) {
 }
 
 Dims* aclCreateIntArray(const int64_t* values, uint64_t size) {
-  return new Dims(values, values + size);
+  return noted(new Dims(values, values + size));
 }
 int aclDestroyIntArray(const Dims* array) { return destroy(array); }
 
-Dims* aclCreateBoolArray(const bool* values, uint64_t size) {
-  return new Dims(values, values + size);
+Flags* aclCreateBoolArray(const bool* values, uint64_t size) {
+  return noted(new Flags(values, values + size));
 }
-int aclDestroyBoolArray(const Dims* array) { return destroy(array); }
+int aclDestroyBoolArray(const Flags* array) { return destroy(array); }
 
 }  // extern "C"
 }  // namespace sim

@@ -1,5 +1,7 @@
 // A tensor as torch_npu passes it to an aclnn function.
 #pragma once
+#include <variant>
+
 #include "tensor.h"
 
 namespace sim {
@@ -18,7 +20,18 @@ struct View {
   Stored whole() const;
 };
 
-// The tensors in an argument of the call that a trial is making: one, a list's, or none.
-std::vector<const View*> views_in(const void* argument);
+using Views = std::vector<const View*>;
+using Scalars = std::vector<const at::Scalar*>;
+using Flags = std::vector<bool>;
+// An object that torch_npu has made to pass to an aclnn function.
+using Argument = std::variant<const View*, const Views*, const at::Scalar*, const Scalars*,
+                              const Dims*, const Flags*>;
+
+// The object that this thread has made at an address, in a trial or a run, or null. A function's
+// arguments come with no types, and may differ between versions of CANN, so only these are read.
+const Argument* argument_at(const void* address);
+
+// The tensors in such an object: one, a list's, or none.
+Views views_in(const void* address);
 
 }  // namespace sim

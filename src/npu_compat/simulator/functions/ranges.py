@@ -1,0 +1,37 @@
+"""Functions that make a tensor from numbers. Its length and dtype are those of the room given."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ._registry import Int32, Number, function
+
+
+@function("Arange", "Range")
+def steps(start: Number, end: Number, step: Number, out: Tensor) -> None:
+    are_whole = isinstance(start, int) and isinstance(step, int) and not out.is_floating_point()
+    counts = torch.arange(out.numel(), dtype=torch.long if are_whole else torch.double)
+    out.copy_((start + step * counts).view(out.shape))
+
+
+@function("Linspace")
+def linspace(start: Number, end: Number, count: int, out: Tensor) -> None:
+    out.copy_(torch.linspace(start, end, count, dtype=out.dtype).view(out.shape))
+
+
+@function("LogSpace")
+def logspace(start: Number, end: Number, count: int, base: float, out: Tensor) -> None:
+    out.copy_(torch.logspace(start, end, count, base, dtype=out.dtype).view(out.shape))
+
+
+@function("Eye")
+def identity(rows: int, columns: int) -> Tensor:
+    return torch.eye(rows, columns)
+
+
+@function("OneHot")
+def one_hot(x: Tensor, classes: Int32, on: Tensor, off: Tensor, axis: int) -> Tensor:
+    """The manual: `on` where the class is x's, and `off` elsewhere. No class is refused."""
+    is_on = x.unsqueeze(-1) == torch.arange(classes)
+    return torch.where(is_on, on.reshape(()), off.reshape(())).movedim(-1, axis)
