@@ -10,6 +10,7 @@ import mmap
 import multiprocessing
 import os
 import random
+import signal
 import statistics
 import struct
 import time
@@ -124,12 +125,16 @@ def race_apart(contestants: Sequence[Contestant], seconds: float, heats: int) ->
             theirs.close()
             ours.send(True)
             ours.recv()  # It is ready, and warm.
-            order.append((ours, samples))
+            # torch_npu's queue has a thread that polls, and would take time from the others.
+            os.kill(workers[-1].pid, signal.SIGSTOP)
+            order.append((workers[-1].pid, ours, samples))
         rounds, end = 0, time.monotonic() + seconds / heats
         while rounds < 2 or time.monotonic() < end:
-            for connection, samples in order:
+            for pid, connection, samples in order:
+                os.kill(pid, signal.SIGCONT)
                 connection.send(True)
                 samples.append(connection.recv())
+                os.kill(pid, signal.SIGSTOP)
             random.shuffle(order)
             rounds += 1
         for worker in workers:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 from measure import Contestant, forked, print_header, print_row, race_apart, ratio
 
+from npu_compat import simulator
 from npu_compat._core.takeover import gate
 
 DISTILGPT2 = {"n_layer": 6}
@@ -53,6 +54,12 @@ def encoder_step(device: str) -> Step:
     return step
 
 
+SMALL_MODELS = {
+    "one encoder layer": encoder_step,
+    "a tiny GPT-2": functools.partial(gpt2_step, TINY),
+}
+
+
 def times(step_on: Callable[[str], Step], seconds: float, heats: int) -> list[list[float]]:
     on_npu, on_cpu = functools.partial(step_on, "npu"), functools.partial(step_on, "cpu")
 
@@ -65,14 +72,27 @@ def times(step_on: Callable[[str], Step], seconds: float, heats: int) -> list[li
     return race_apart([Contestant(*way) for way in [*ways, ("", on_cpu)]], seconds, heats)
 
 
+def compare_the_simulators_ways(is_quick: bool, seconds: float) -> None:
+    def with_kernels(step_on: Callable[[str], Step]) -> Step:
+        simulator.run_kernels()
+        return step_on("npu")
+
+    print_header("a step on the simulator", "ms", "with `--kernels`")
+    for name, step_on in SMALL_MODELS.items():
+        ways = [functools.partial(step_on, "npu"), functools.partial(with_kernels, step_on)]
+        contestants = [Contestant("", way) for way in ways]
+        measure = functools.partial(race_apart, contestants, 4 * seconds, 1 if is_quick else 4)
+        usual, kernels = forked(measure, must_work=True)
+        print_row(name, f"{statistics.median(usual) * 1e3:.1f}", f"{ratio(kernels, usual):.2f}")
+
+
 def main(is_quick: bool, seconds: float) -> None:
     import transformers.models.gpt2.modeling_gpt2  # noqa: F401  Or each process would import it.
 
     titles = "the default set", "every patch", "every patch, without the gate"
     print_header("a training step", "ms unpatched", *titles, "unpatched, against the CPU")
     models = [
-        ("one encoder layer", encoder_step, 8),
-        ("a tiny GPT-2", functools.partial(gpt2_step, TINY), 8),
+        *((name, step_on, 8) for name, step_on in SMALL_MODELS.items()),
         ("distilgpt2", functools.partial(gpt2_step, DISTILGPT2), 1),
     ]
     for name, step_on, heats in models[: 2 if is_quick else None]:

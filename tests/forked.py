@@ -5,6 +5,7 @@ on. If it is marked `patch(name)`, it runs with that patch alone, forced on, and
 every patch that the release needs. With `patch(name, by_itself=True)` it runs once, and turns the
 patch on by itself. If it is marked `either_way` and runs alone, it runs once more as on a machine
 that cannot build the gate. With `--proofs`, it also runs without the patch; see tools/proofs.py.
+If it is marked `with_kernels`, the simulator runs torch_npu's own kernels for it.
 """
 
 import importlib
@@ -32,6 +33,7 @@ with mock.patch.dict(os.environ, NPU_COMPAT="off"):
     import torch_npu  # noqa: F401
 
     from npu_compat._core.takeover import gate, points  # noqa: F401
+    from npu_compat.simulator import functions
 
 if not simulator.is_running():
     raise pytest.UsageError("run these tests under `npu-compat simulate`")
@@ -39,6 +41,7 @@ if not simulator.is_running():
 for module in "serialization._zip", "serialization._legacy", "convert._module_to":
     importlib.import_module(f"npu_compat.patches.{module}")
 gate.library()
+functions.install()
 for name, table in mends.tables().items():  # They read the chip's data and torch's tables, once.
     table.kernels(name, chips.read(chips.USUAL))
 torch.set_num_threads(1)
@@ -85,6 +88,8 @@ def disable(name):
 def outcome(test, seconds, disabled=None):
     def run():
         try:
+            if test.get_closest_marker("with_kernels"):
+                simulator.run_kernels()
             if disabled:
                 disable(disabled)
             else:

@@ -41,6 +41,11 @@ def with_jobs(release: str) -> Path:
     return with_project(release)
 
 
+def with_samples(release: str) -> Path:
+    install(environments.with_torch(release), "expecttest")
+    return with_project(release)
+
+
 def simulate(python: Path, *arguments: object) -> None:
     run(python, "-m", "npu_compat", "simulate", python, *arguments)
 
@@ -138,7 +143,7 @@ def test_installs_and_examples(releases: list[str]) -> None:
 
 def test_on_arm() -> None:
     python = arm.with_project()
-    command = [python, "-m", "npu_compat", "simulate", "--strict", python, "-m", "pytest", "-q"]
+    command = [python, "-m", "npu_compat", "simulate", "--kernels", python, "-m", "pytest", "-q"]
     path = os.pathsep.join([str(python.parent), os.environ["PATH"]])
     run(*command, "--noconftest", "--disable-warnings", "tests/arm", PATH=path)
 

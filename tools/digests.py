@@ -36,6 +36,10 @@ def _is_docstring(node: object) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
+def _is_a_fault(decorator: ast.AST) -> bool:
+    return isinstance(decorator, ast.Call) and getattr(decorator.func, "id", "") == "fault"
+
+
 def _names_bound_in(tree: ast.AST) -> list[str]:
     names = []
     for node in ast.walk(tree):
@@ -58,6 +62,8 @@ class _Outliner:
 
     def outline(self) -> object:
         self._tree.name = ""
+        # A fault's declaration says where upstream has it, and has no say in the outcome.
+        self._tree.decorator_list = [it for it in self._tree.decorator_list if not _is_a_fault(it)]
         return self._outline(self._tree)
 
     def _outline(self, node: object) -> object:

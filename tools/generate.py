@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import itertools
 import json
-import math
 import re
 import sys
 import textwrap
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
 from pathlib import Path
 
+import kernel_pages
 import outcomes
 import overrides
 from outcomes import BY_SOURCE, PATCHES, ROOT, Verdicts
+from page_parts import quoted, spans, table
 
 from npu_compat import Patch
 from npu_compat._diagnose import messages
 from npu_compat.helpers import mends
 
 EDITS = ROOT / "tools/edits.json"
-SAMPLES = ROOT / "tools/samples.json"
 START, END = "<!-- Written by tools/generate.py, from here -->", "<!-- to here -->"
 MOST_TARGETS = 12
 MOST_OPERATORS = 100
@@ -33,27 +31,6 @@ HEADINGS = {
     "general": "Errors that give no reason",
     "warning": "Warnings",
 }
-
-
-def table(*rows: Sequence[str]) -> str:
-    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-    return "\n".join(f"| {' | '.join(row)} |" for row in lines)
-
-
-def quoted(names: Iterable[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
-
-
-def spans(releases: Sequence[str], among: Sequence[str]) -> str:
-    """Name some of the releases, with each unbroken run of them as "first to last"."""
-    if len(releases) == len(among):
-        return "all"
-    names = []
-    for is_included, group in itertools.groupby(among, key=lambda release: release in releases):
-        run = list(group)
-        if is_included:
-            names.append(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}")
-    return ", ".join(names)
 
 
 def releases_by_patch(faults: dict[str, Verdicts], verdict: bool | None) -> list[str]:
@@ -168,28 +145,6 @@ def edits_page() -> str:
     return table(*rows)
 
 
-def operators_page() -> str:
-    recorded = json.loads(SAMPLES.read_text())
-    rows = [["torch_npu", "dtype", "samples", "unpatched", "patched", "patched, by way of the CPU"]]
-    failing: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    reasons = {}
-    for release, figures in recorded.items():
-        by_dtype = {dtype: Counter(counts) for dtype, counts in figures["counts"].items()}
-        for dtype, counts in {**by_dtype, "**all**": sum(by_dtype.values(), Counter())}.items():
-            shares = [counts[name] / counts["samples"] for name in ("unpatched", "patched", "CPU")]
-            cells = [f"{math.floor(share * 1000) / 10}%" for share in shares]
-            rows.append([release, dtype, f"{counts['samples']:,}", *cells])
-        for name, failure in figures["failures"].items():
-            failing[name, ", ".join(failure["dtypes"])][release] = None
-            reasons[name] = failure["reason"].replace("|", "/").replace("`", "'")
-    harmed = sum(figures["harmed"] for figures in recorded.values())
-    failures = [["operator", "dtypes", "releases", "one of its errors"]]
-    for (name, dtypes), releases in sorted(failing.items()):
-        failures.append([f"`{name}`", dtypes, spans(list(releases), list(recorded)), reasons[name]])
-    harm = f"Samples that are right unpatched, and not with the patches: {harmed}."
-    return "\n\n".join([table(*rows), harm, "## What still fails", table(*failures)])
-
-
 def mends_page(faults: dict[str, Verdicts]) -> str:
     sections = []
     for patch, mends_table in outcomes.TABLES.items():
@@ -247,7 +202,8 @@ def files() -> dict[Path, str]:
         "patches": patches_page(faults),
         "overrides": overrides_page(),
         "edits": edits_page(),
-        "operators": operators_page(),
+        "operators": kernel_pages.operators_page(),
+        "faults": kernel_pages.faults_page(recorded),
         "mends": mends_page(faults),
         "troubleshooting": troubleshooting_page(),
     }

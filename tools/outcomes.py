@@ -15,9 +15,13 @@ from packaging.version import Version  # noqa: E402
 
 from npu_compat._core import catalogue  # noqa: E402
 from npu_compat._verify.isolate import is_failure  # noqa: E402
+from npu_compat.faults import ALL as KERNEL_FAULTS  # noqa: E402
 
 DATA = ROOT / "tools/survey.csv"
 PATCHES = catalogue.built_in()
+#: In place of a patch's name, for the faults of docs/faults.md.
+OF_KERNELS = "faults"
+REPRODUCERS = {**{name: it.reproducers for name, it in PATCHES.items()}, OF_KERNELS: KERNEL_FAULTS}
 TABLES = {name: patch.mends() for name, patch in PATCHES.items() if patch.mends}
 MODULES = {name: f"npu_compat.patches.{path}" for name, path in zip(PATCHES, catalogue.BUILT_IN)}
 
@@ -54,7 +58,7 @@ def write(by_release: dict[str, list[Row]]) -> None:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(Row._fields)
         for release in sorted(by_release, key=Version):
-            for patch in PATCHES:
+            for patch in REPRODUCERS:
                 writer.writerows(row for row in by_release[release] if row.patch == patch)
     draft.replace(DATA)
 
@@ -62,9 +66,9 @@ def write(by_release: dict[str, list[Row]]) -> None:
 def stale(rows: list[Row]) -> list[str]:
     """The patches whose reproducers are not the ones that these rows were recorded with."""
     names = []
-    for name, patch in PATCHES.items():
+    for name, reproducers in REPRODUCERS.items():
         recorded = {row.reproducer: row.digest for row in rows if row.patch == name}
-        current = {reproducer.__name__: digest_of(reproducer) for reproducer in patch.reproducers}
+        current = {reproducer.__name__: digest_of(reproducer) for reproducer in reproducers}
         if recorded != current:
             names.append(name)
     return names

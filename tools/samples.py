@@ -15,15 +15,16 @@ from typing import Any, Optional
 
 import dev
 import generate
+from kernel_pages import SAMPLES
 from outcomes import ROOT
 
-#: By an operator and a dtype, what became of each sample.
-Fates = dict[str, dict[str, list[Optional[str]]]]
+#: By an operator and a dtype, the fields of each sample's `Fate`, from tests/samples/fates.py.
+Fates = dict[str, dict[str, list[Optional[list[str]]]]]
 
 
 def run(python: object, patches: str) -> Fates:
     script = ROOT / "tests/samples/run_all.py"
-    command = [python, "-m", "npu_compat", "simulate", "--strict", python, script]
+    command = [python, "-m", "npu_compat", "simulate", "--kernels", python, script]
     variables = {**os.environ, "NPU_COMPAT": patches}
     printed = subprocess.check_output(list(map(str, command)), env=variables)
     fates: Fates = json.loads(printed.splitlines()[-1])  # torch_npu prints its warnings first.
@@ -39,27 +40,29 @@ def summary(unpatched: Fates, patched: Fates) -> dict[str, Any]:
             for before, after in zip(unpatched[name][dtype], fates):
                 if before is None or after is None:
                     continue
-                was_right, is_right = before.startswith("ok"), after.startswith("ok")
+                verdict, detail, unchecked, sender = after
+                was_right, is_right = before[0] == "right", verdict == "right"
                 counts[dtype].update(samples=1, unpatched=was_right, patched=is_right)
-                counts[dtype].update(CPU=after == "ok by the CPU")
+                counts[dtype].update(unchecked=bool(unchecked))
+                counts[dtype].update(patch=sender == "patch", torch_npu=sender == "torch_npu")
                 harmed += was_right and not is_right
                 if not is_right:
-                    failure = failures.setdefault(name, {"dtypes": [], "reason": after[:110]})
+                    failure = failures.setdefault(name, {"dtypes": [], "reason": detail[:110]})
                     failure["dtypes"] = list(dict.fromkeys([*failure["dtypes"], dtype]))
     whole_numbers = {dtype: {k: int(n) for k, n in it.items()} for dtype, it in counts.items()}
     return {"counts": whole_numbers, "harmed": harmed, "failures": failures}
 
 
 def record(release: str, figures: dict[str, Any]) -> None:
-    recorded = json.loads(generate.SAMPLES.read_text())
-    generate.SAMPLES.write_text(json.dumps({**recorded, release: figures}, indent=1) + "\n")
+    recorded = json.loads(SAMPLES.read_text())
+    SAMPLES.write_text(json.dumps({**recorded, release: figures}, indent=1) + "\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("releases", nargs="*", metavar="RELEASE", default=generate.MAPPED_RELEASES)
     for release in parser.parse_args().releases:
-        python = dev.with_jobs(release)
+        python = dev.with_samples(release)
         with ThreadPoolExecutor(2) as pool:
             record(release, summary(*pool.map(run, [python, python], ["off", "all"])))
     generate.main()

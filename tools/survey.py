@@ -21,7 +21,7 @@ import generate
 import outcomes
 import overrides
 from digests import digest_of
-from outcomes import PATCHES, ROOT, Row, Version
+from outcomes import OF_KERNELS, PATCHES, REPRODUCERS, ROOT, Row, Version
 
 from npu_compat._core.releases import KNOWN
 
@@ -69,7 +69,7 @@ class Survey:
 
     def patches_due(self, release: str) -> list[str]:
         if self.is_full:
-            return list(PATCHES)
+            return list(REPRODUCERS)
         return outcomes.stale(self.recorded.get(release, []))
 
     def releases_due(self) -> list[str]:
@@ -92,14 +92,19 @@ class Survey:
         print(f"torch_npu {release}", flush=True)
 
     def _run_reproducers(self, release: str, names: list[str]) -> list[Row]:
-        options = ["--together"] if self.is_full else []
-        report = ask(release, "verify", "--simulate", "--json", *options, *names)
+        options = [name for name in names if name != OF_KERNELS]
+        options += ["--faults"] if OF_KERNELS in names else []
+        options += ["--together"] if self.is_full else []
+        report = ask(release, "verify", "--simulate", "--json", *options)
         torch = report["torch"].split("+")[0]
         rows = []
         for name in names:
-            for reproducer in PATCHES[name].reproducers:
+            for reproducer in REPRODUCERS[name]:
                 title = reproducer.__name__
-                by_mode = report["patches"][name]["reproducers"][title]
+                if name == OF_KERNELS:
+                    by_mode = {"without": report["faults"][title]}
+                else:
+                    by_mode = report["patches"][name]["reproducers"][title]
                 unpatched = repeatable(by_mode.pop("without"))
                 rows.append(Row(release, torch, name, title, digest_of(reproducer), unpatched))
                 for mode, outcome in by_mode.items():

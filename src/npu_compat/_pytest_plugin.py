@@ -22,6 +22,9 @@ def pytest_addoption(parser: Any) -> None:
         "--npu-strict", action="store_true", help="simulate NPUs, and raise where a chip raises"
     )
     parser.addoption(
+        "--npu-kernels", action="store_true", help="simulate NPUs, and run torch_npu's own kernels"
+    )
+    parser.addoption(
         "--npu-report",
         metavar="FILE",
         help="simulate NPUs, and list what a chip would do differently in FILE",
@@ -29,7 +32,8 @@ def pytest_addoption(parser: Any) -> None:
 
 
 def _is_simulating(options: Any) -> bool:
-    return bool(options.npu_simulate or options.npu_strict or options.npu_report is not None)
+    switches = options.npu_simulate, options.npu_strict, options.npu_kernels
+    return any(switches) or options.npu_report is not None
 
 
 @pytest.hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
@@ -40,6 +44,8 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
         return
     if options.npu_strict:
         os.environ["NPU_COMPAT_SIM_STRICT"] = "1"
+    if options.npu_kernels:
+        os.environ["NPU_COMPAT_SIM_KERNELS"] = "1"
     try:
         variables = simulator.environment()
     except NpuCompatError as error:

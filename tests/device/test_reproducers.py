@@ -12,7 +12,7 @@ import outcomes
 import pytest
 import torch_npu
 
-from npu_compat import __version__
+from npu_compat import __version__, faults
 from npu_compat._core import catalogue
 from npu_compat._diagnose import symptoms
 from npu_compat._verify import isolate
@@ -31,6 +31,17 @@ def test_verify_sees_each_fault_that_the_gates_name_and_sees_it_gone(tmp_path):
     assert (report["npu_compat"], f"[{len(PATCHES)}/" in done.stderr) == (__version__, True)
     seen = {name: (it["fault_seen"], it["fault_gone"]) for name, it in report["patches"].items()}
     assert seen == {it.name: (it.releases(torch_npu.__version__), True) for it in PATCHES}
+
+
+def test_the_faults_of_the_kernels_are_those_that_the_survey_recorded(tmp_path):
+    command = [sys.executable, "-m", "npu_compat", "verify", "--faults", "--json"]
+    report = json.loads(subprocess.check_output(command, cwd=tmp_path))
+    rows = outcomes.read()[torch_npu.__version__]
+    recorded = {it.reproducer: it.outcome for it in rows if it.patch == outcomes.OF_KERNELS}
+    assert report["patches"] == {}
+    assert {name: outcomes.verdict([it]) for name, it in report["faults"].items()} == {
+        name: outcomes.verdict([it]) for name, it in recorded.items()
+    }
 
 
 def test_no_patch_of_copies_or_files_alone_brings_on_the_fault_of_another():
@@ -64,7 +75,8 @@ def found(log, patch):
 
 @pytest.mark.parametrize("patch", [it for it in PATCHES if it.symptoms], ids=lambda it: it.name)
 def test_the_symptoms_are_those_of_the_real_tracebacks(patch):
-    logs = [log_of(it) for it in patch.reproducers]
+    # The errors of these say nothing that could tell them from a user's own mistake.
+    logs = [log_of(it) for it in patch.reproducers if it not in faults.ALL]
     # A reproducer asserts, or turns a warning into an error, where the fault gives no error.
     errors = [it for it in logs if not re.search(r"^(ok|n/a|AssertionError|\w+Warning)", it, re.M)]
     # Python 3.9 names no class in this message, so nothing in it points to a patch.

@@ -8,14 +8,19 @@ UNREPEATABLE = r"""
     |multinomial|.*dropout.*|.*rrelu|.*fractional_max_pool.*|.*_lowrank|resize_.*
 """
 
-#: In bfloat16 the strict simulator rounds these once, and so is more exact than the CPU.
-ROUNDED_ONCE = r".*(conv|grid_sample|linear|matmul).*"
-
-#: By why they differ, a pattern for their names.
+#: Unpatched, and with the CPU's values: by an operator, its dtypes that differ, and why. A test
+#: fails if one of them does not. tools/samples.json has the same for `--kernels`, with every patch.
 DIFFERENCES = {
-    "torch_npu gives the target no gradient": "nn.functional.binary_cross_entropy_with_logits",
-    "torch_npu's cast to float64, in backward, gives float32": r"(scatter|index)_reduce\.prod",
-    "its sample needs a tensor to stay on the CPU": "tensor_split",
+    "nn.functional.binary_cross_entropy_with_logits": (
+        "float32 bfloat16 float64",
+        "torch_npu gives the target no gradient",
+    ),
+    "scatter_reduce.prod": ("float64", "torch_npu's cast to float64, in backward, gives float32"),
+    "index_reduce.prod": ("float64", "torch_npu's cast to float64, in backward, gives float32"),
+    "tensor_split": (
+        "float32 bfloat16 int64 bool complex64 float64",
+        "its sample needs a tensor to stay on the CPU",
+    ),
 }
 
 #: By an operator and a dtype, why a patch may change samples that seem right without it.

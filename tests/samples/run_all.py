@@ -1,68 +1,34 @@
 """Print, as JSON, what becomes of each of torch's samples here. tools/samples.py runs this."""
 
 import json
-import os
 import sys
-import warnings
 
 import compare
-import torch
-import torch_npu  # noqa: F401
-
-from npu_compat._verify import isolate
-from npu_compat.patches.operators import _host
-
-SECONDS_FOR_AN_OPERATOR = 900
+import fates
+import in_forks
 
 
-def fate_of(name, sample, dtype):
-    """None if the CPU has no result. Otherwise "ok", "ok by the CPU", or what went wrong."""
+def fates_in(name, dtype):
+    """None for a sample for which the CPU has no result."""
     operator = compare.OPERATORS[name]
-    try:
-        expected = compare.outcome(operator, sample, "cpu")
-    except Exception:
-        return None
-    _host._warned.clear()
-    try:
-        actual = compare.outcome(operator, sample, "npu")
-        if compare.has_no_slope(expected):
-            actual, expected = actual[:1], expected[:1]
-        compare.assert_alike(name, actual, expected, dtype)
-    except Exception as error:
-        return isolate.in_one_line(error)[:200]
-    return "ok by the CPU" if _host._warned else "ok"
-
-
-def name_of(dtype):
-    return str(dtype).removeprefix("torch.")
+    for sample in compare.samples_of(operator, dtype):
+        yield fates.fate_of(fates.case_of(name, "plain", compare.outcome, operator, sample, dtype))
 
 
 def fates_of(name):
-    """By a dtype, the fate of each sample."""
-    operator = compare.OPERATORS[name]
-    return {
-        name_of(dtype): [
-            fate_of(name, sample, dtype) for sample in compare.samples_of(operator, dtype)
-        ]
-        for dtype in compare.DTYPES
-    }
+    return {fates.name_of(dtype): list(fates_in(name, dtype)) for dtype in compare.DTYPES}
 
 
-def in_a_fork(name):
-    """A crash counts against each sample of its operator."""
-    answer = isolate.outcome(lambda: json.dumps(fates_of(name)), SECONDS_FOR_AN_OPERATOR)
-    if answer.startswith("{"):
-        return json.loads(answer)
-    operator = compare.OPERATORS[name]
+def crashed(name, ending):
+    """It counts against each sample of the operator."""
+    operator, fate = compare.OPERATORS[name], fates.Fate(fates.RAISES, ending)
     return {
-        name_of(dtype): [answer for _ in compare.samples_of(operator, dtype)]
+        fates.name_of(dtype): [fate for _ in compare.samples_of(operator, dtype)]
         for dtype in compare.DTYPES
     }
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(1)
-    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+    in_forks.prepare()
     names = sys.argv[1:] or sorted(compare.OPERATORS)
-    print("", json.dumps({name: in_a_fork(name) for name in names}), sep="\n")
+    print("", json.dumps(in_forks.answers(fates_of, names, crashed)), sep="\n")

@@ -1,12 +1,20 @@
 """Print, as JSON, what the hunt finds in the subjects that match a pattern, for tools/hunt.py."""
 
 import json
+import os
 import re
 import sys
+from collections import Counter, defaultdict
 
 import hunt
 import in_forks
 import torch
+import torch_npu
+from hunt.explained import explanation_of
+
+#: Some kernels ask for CANN's version. These are the ones that the releases came out with.
+CANN = {"2.6.0": "8.2.RC1", "2.7.1": "8.3.RC1", "2.7.1.post4": "9.0.0"}
+NEWEST_CANN = "9.1.0"
 
 
 def search(name, variant=None):
@@ -19,15 +27,32 @@ def by_variant(name, ending):
     """The subject has crashed its process, so each variant gets one of its own."""
 
     def crashed(variant, ending):
-        return {"counts": {"crashes": 1}, "notes": [["crashes", variant, "any", ending, ""]]}
+        return {"counts": {"wrong": 1}, "notes": [["wrong", variant, "any dtype", ending, ""]]}
 
     variants = list(dict.fromkeys(case.variant for case in hunt.SUBJECTS[name]()))
     parts = in_forks.answers(lambda variant: search(name, variant), variants, crashed).values()
-    counts = sum((hunt.Counter(part["counts"]) for part in parts), hunt.Counter())
+    counts = sum((Counter(part["counts"]) for part in parts), Counter())
     return {"counts": counts, "notes": [note for part in parts for note in part["notes"]]}
 
 
+def summary(by_subject):
+    found = {"counts": Counter(), "wrong": defaultdict(list), "unexplained": [], "others": []}
+    for name, of_subject in by_subject.items():
+        found["counts"].update(of_subject["counts"])
+        for verdict, variant, dtype, detail, case in of_subject["notes"]:
+            explanation = explanation_of(name, variant) if verdict == "wrong" else verdict
+            line = f"{name}, {variant}, {dtype}: {explanation or 'wrong'}: {detail} | {case}"
+            found["others" if explanation else "unexplained"].append(line)
+            if verdict == "wrong":
+                found["wrong"][name].append(f"{variant}, {dtype}")
+    return {**found, "wrong": {name: "; ".join(cases) for name, cases in found["wrong"].items()}}
+
+
 if __name__ == "__main__":
+    cann = os.environ["NPU_COMPAT_SIM_CANN"] = CANN.get(torch_npu.__version__, NEWEST_CANN)
     in_forks.prepare()
     names = [name for name in hunt.SUBJECTS if re.fullmatch(sys.argv[1], name)]
-    print("", json.dumps(in_forks.answers(search, names, by_variant)), sep="\n")
+    if not names:
+        sys.exit(f"no subject matches {sys.argv[1]!r}")
+    found = summary(in_forks.answers(search, names, by_variant))
+    print("", json.dumps({"cann": cann, **found}), sep="\n")

@@ -96,7 +96,7 @@ def bits_if_right(operator, way, sample, dtype):
         torch.manual_seed(0)
         with findings_during() as found:
             actual = way(operator, sample, "npu")
-        assert_alike(operator.full_name, actual, expected, dtype)
+        assert_alike(operator.full_name, sample, actual, expected, dtype)
     except Exception:
         return None
     return None if any(it["kind"] != "cpu-fallback" for it in found) else bits_of(operator, actual)

@@ -1,23 +1,20 @@
 """torch's own samples of its operators, on the simulator against the CPU.
 
-Each runs twice. As users run it, it gives the CPU's values and gradients. Strict, it raises if and
-only if a refusal was found, and has the CPU's values unless a difference was. With every patch on,
-it has them unless docs/operators.md lists it.
+As users run it, each gives the CPU's values and gradients. Strict, it raises if and only if a
+refusal was found, and has the CPU's values unless a difference was. With every patch on,
+torch_npu's own kernels give the CPU's values. An exception is listed with its dtypes, and must fail
+in each.
 """
 
 import itertools
-import json
-import re
 import warnings
 
-import generate
 import known
 import pytest
 import torch
-import torch_npu
-from chosen import SAMPLES_OF_EACH, pytest_generate_tests  # noqa: F401
+from chosen import FAILURES, SAMPLES_OF_EACH, pytest_generate_tests  # noqa: F401
 from compare import DTYPES, OPERATORS, assert_alike, has_no_slope, outcome, samples_of
-from run_all import fate_of
+from fates import RIGHT, case_of, fate_of, name_of
 from support import findings_during, lenient
 
 import npu_compat
@@ -39,50 +36,44 @@ def compare(name, sample, dtype):
     # Some processors round these so coarsely that the CPU's result is no measure.
     is_coarse = dtype == torch.bfloat16 and "conv_transpose" in name
     if not is_cast and not is_coarse:
-        assert_alike(name, actual, expected, dtype)
+        assert_alike(name, sample, actual, expected, dtype)
     if "differs" in kinds:
         return
     if "refused" in kinds:
         with pytest.raises(Exception):  # noqa: B017
             outcome(operator, sample, "npu")
         return
-    strict = outcome(operator, sample, "npu")
-    if dtype != torch.bfloat16 or not re.fullmatch(known.ROUNDED_ONCE, name):
-        assert_alike(name, strict, expected, dtype)
+    assert_alike(name, sample, outcome(operator, sample, "npu"), expected, dtype)
 
 
-def faults_of(name, compare):
+def assert_only_the_listed_fail(name, compare, listed):
+    """A dtype that is listed gets all its samples, as any one of them may be the reason."""
+    faults = {}
     for dtype in DTYPES:
-        for sample in itertools.islice(samples_of(OPERATORS[name], dtype), SAMPLES_OF_EACH):
+        count = None if name_of(dtype) in listed else SAMPLES_OF_EACH
+        for sample in itertools.islice(samples_of(OPERATORS[name], dtype), count):
             try:
                 compare(name, sample, dtype)
             except (Exception, pytest.fail.Exception) as error:
-                yield f"{dtype}: {' '.join(str(error).split())[:300]} | {sample.summary()[:200]}"
+                text = " ".join(str(error).split())
+                faults[name_of(dtype)] = f"{text[:300]} | {sample.summary()[:200]}"
                 break
+    assert faults.keys() == set(listed), faults
 
 
 def test_an_operator(name):
     warnings.simplefilter("ignore")
-    faults = list(faults_of(name, compare))
-    reasons = [
-        reason
-        for reason, pattern in known.DIFFERENCES.items()
-        if re.fullmatch(pattern, name, re.VERBOSE)
-    ]
-    assert reasons or not faults, "\n".join(faults)
+    listed, _ = known.DIFFERENCES.get(name, ("", ""))
+    assert_only_the_listed_fail(name, compare, listed.split())
 
 
-def compare_strictly(name, sample, dtype):
-    fate = fate_of(name, sample, dtype)
-    assert fate is None or fate.startswith("ok"), fate
+def compare_kernels(name, sample, dtype):
+    fate = fate_of(case_of(name, "plain", outcome, OPERATORS[name], sample, dtype))
+    assert fate is None or fate.verdict == RIGHT, fate
 
 
+@pytest.mark.with_kernels
 def test_an_operator_with_every_patch(name):
     warnings.simplefilter("ignore")
     npu_compat.apply("all")
-    failures = json.loads(generate.SAMPLES.read_text())[torch_npu.__version__]["failures"]
-    listed = tuple(f"torch.{dtype}:" for dtype in failures.get(name, {}).get("dtypes", []))
-    if re.fullmatch(known.ROUNDED_ONCE, name):  # How the CPU rounds these depends on the processor.
-        listed += ("torch.bfloat16:",)
-    faults = [fault for fault in faults_of(name, compare_strictly) if not fault.startswith(listed)]
-    assert not faults, "\n".join(faults)
+    assert_only_the_listed_fail(name, compare_kernels, FAILURES.get(name, []))

@@ -43,6 +43,8 @@ BUILT_IN = (
     "fused",
     "accelerator",
     "matmul",
+    "gradients",
+    "values",
     "operators",
     "fallbacks",
     "oom",

@@ -18,13 +18,18 @@ from .._version import __version__
 from .isolate import is_failure
 
 
-def verify(names: list[str], *, simulate: bool, together: bool) -> dict[str, Any]:
+def verify(names: list[str], *, simulate: bool, together: bool, faults: bool) -> dict[str, Any]:
     modes = ["without", "with", "together"] if together else ["without", "with"]
+    if faults:
+        modes.append("faults")
     versions = {name: installed.required_version_of(name) for name in ("torch_npu", "torch")}
     messages = _ask_worker(names, modes, simulate)
     device = next(messages)
     report = {"npu_compat": __version__, **versions, **device, "patches": {}}
     for message in messages:
+        if "faults" in message:
+            report.update(message)
+            continue
         report["patches"][message["patch"]] = _summary(message["reproducers"])
         done = len(report["patches"])
         print(f"[{done}/{len(names)}] {message['patch']}", file=sys.stderr, flush=True)
@@ -36,7 +41,7 @@ def _ask_worker(names: list[str], modes: list[str], simulate: bool) -> Iterator[
     if simulate:
         environment = {**simulator.environment(), "NPU_COMPAT_SIM_STRICT": "1"}
     environment.update(NPU_COMPAT="off", NPU_COMPAT_LOCK="", NPU_COMPAT_SHARE="")
-    command = [sys.executable, "-m", "npu_compat._verify.worker", ",".join(names), *modes]
+    command = [sys.executable, "-m", "npu_compat._verify.worker", " ".join(names), *modes]
     print("Importing torch_npu", file=sys.stderr, flush=True)
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))

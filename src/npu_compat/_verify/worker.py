@@ -1,6 +1,7 @@
 """The process in which `verify` imports torch_npu once, and forks for each trial.
 
 Usage: python -m npu_compat._verify.worker NAMES MODE...    It prints one JSON object a line.
+The mode "faults" stands apart: it tries each fault of docs/faults.md, with no patch.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .. import simulator
+from .. import faults, simulator
 from .._core import catalogue
 from .._core.api import apply
 from ..helpers import torch
@@ -28,6 +29,9 @@ _FOUND = "found "
 
 def trial(reproducer: Callable[[], None], names: list[str]) -> str:
     """Run a reproducer with these patches forced on. It raises if the fault is there."""
+    runs_kernels = getattr(reproducer, "needs_kernels", False) and simulator.is_running()
+    if runs_kernels:
+        simulator.run_kernels()
     for name, status in apply(names, force=True).items():
         if status.state == "unavailable" and reproducer in _reproducers(name):
             return f"n/a: {status.reason}"
@@ -35,6 +39,8 @@ def trial(reproducer: Callable[[], None], names: list[str]) -> str:
         reproducer()
     except NotApplicable as reason:
         return f"n/a: {reason}"
+    if runs_kernels and not names and (unchecked := simulator.unchecked()):
+        return f"n/a: {unchecked[0]['detail']}, which gets the CPU's values"
     return "ok"
 
 
@@ -64,23 +70,27 @@ def _messages(names: list[str], modes: list[str]) -> Iterator[dict[str, Any]]:
         return
     kind = "simulated" if simulator.is_running() else "real"
     yield {"device": kind, "device_name": device.removeprefix(_FOUND)}
+    ways = [mode for mode in modes if mode != "faults"]
     for name in names:
-        outcomes = {each.__name__: _outcomes(name, each, modes) for each in _reproducers(name)}
+        outcomes = {each.__name__: _outcomes(name, each, ways) for each in _reproducers(name)}
         yield {"patch": name, "reproducers": outcomes}
+    if "faults" in modes:
+        yield {"faults": {each.__name__: _outcome(each, []) for each in faults.ALL}}
+
+
+def _outcome(reproducer: Callable[[], None], names: list[str]) -> str:
+    return isolate.outcome(functools.partial(trial, reproducer, names), TRIAL_SECONDS)
 
 
 def _outcomes(name: str, reproducer: Callable[[], None], modes: list[str]) -> dict[str, str]:
     turned_on = {"without": [], "with": [name], "together": ["all"]}
-    return {
-        mode: isolate.outcome(functools.partial(trial, reproducer, turned_on[mode]), TRIAL_SECONDS)
-        for mode in modes
-    }
+    return {mode: _outcome(reproducer, turned_on[mode]) for mode in modes}
 
 
 def main(names: str, *modes: str) -> None:
     with open(os.dup(1), "w") as pipe:
         os.dup2(2, 1)  # torch_npu prints warnings to stdout.
-        for message in _messages(names.split(","), list(modes)):
+        for message in _messages(names.split(), list(modes)):
             print(json.dumps(message), file=pipe, flush=True)
 
 

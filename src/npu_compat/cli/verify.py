@@ -18,14 +18,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--simulate", action="store_true", help="use simulated NPUs, and not this machine's"
     )
     parser.add_argument("--together", action="store_true", help="also try each with every patch on")
+    parser.add_argument(
+        "--faults",
+        action="store_true",
+        help="try each known fault of torch_npu's kernels, unpatched; and no patch but those named",
+    )
     parser.add_argument("--json", action="store_true", help="print the outcomes as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from .._verify.report import verify
 
-    names = patch_names(arguments.names or ["all"])
-    report = verify(names, simulate=arguments.simulate, together=arguments.together)
+    wants_only_faults = arguments.faults and not arguments.names
+    names = [] if wants_only_faults else patch_names(arguments.names or ["all"])
+    report = verify(
+        names, simulate=arguments.simulate, together=arguments.together, faults=arguments.faults
+    )
     if arguments.json:
         print(json.dumps(report, indent=2))
     else:
@@ -35,6 +43,14 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _print(report: dict[str, Any]) -> None:
     print("\ntorch_npu {torch_npu}, torch {torch}, on a {device} {device_name}\n".format(**report))
+    if report["patches"]:
+        _print_patches(report)
+    if "faults" in report:
+        rows = [(name, outcome[:_WIDEST_FAULT]) for name, outcome in report["faults"].items()]
+        print_table([("fault", "without any patch"), *rows])
+
+
+def _print_patches(report: dict[str, Any]) -> None:
     rows = [("patch", "fault seen", "fault gone", "without the patch")]
     notes = []
     for name, patch in report["patches"].items():

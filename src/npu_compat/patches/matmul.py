@@ -23,6 +23,7 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function, Patch
+from npu_compat.faults.gradients import gradient_of_a_matrix_times_a_batch
 from npu_compat.helpers import samples, torch
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def _with_the_axis_moved(
             # That kernel is right, and this rounds as it does. Each thread keeps its own copy of
             # the mode, so the call cannot just be left to it.
             product = stacked.mT.mm(side_by_side.mT.contiguous()).mT
+            grad = grad.contiguous()  # It views the gradient for the right operand too.
         else:
             product = side_by_side @ stacked
         left_grad = product.reshape(left.shape)
@@ -66,9 +68,7 @@ def _mends() -> Table:
     return table
 
 
-def a_matrix_times_a_batch_has_its_gradient() -> None:
-    """The result's gradient is not contiguous, so that the fault shows on the simulator too."""
-
+def the_results_gradient_may_have_strides() -> None:
     def gradient(device: str) -> Tensor:
         weight = torch.ones(2, 3).to(device).requires_grad_()
         batch = torch.arange(24.0).view(2, 3, 4).to(device)
@@ -83,6 +83,6 @@ PATCH = Patch(
     fault="gives a wrong gradient to a matrix that multiplies a batch",
     edits=tuple,
     mends=_mends,
-    reproducers=(a_matrix_times_a_batch_has_its_gradient,),
+    reproducers=(gradient_of_a_matrix_times_a_batch, the_results_gradient_may_have_strides),
     symptoms=("torch/autograd/\nview size is not compatible with input tensor's size and stride",),
 )

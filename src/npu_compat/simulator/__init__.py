@@ -57,15 +57,20 @@ def install_operators() -> None:
         _gaps.name_them()
         _triton.serve_vllm()
         if _settings.runs_kernels():
-            run_kernels()
+            _start_running_kernels()
 
 
 def run_kernels() -> None:
     """Do from now on as `--kernels` does. The device must not have started."""
-    from . import functions
-
     if not is_running():
         raise NpuCompatError("run_kernels() needs torch_npu, imported on the simulator")
+    install_operators()
+    _start_running_kernels()
+
+
+def _start_running_kernels() -> None:
+    from . import functions
+
     if _native.runs_kernels():
         return
     if torch.npu.is_initialized():

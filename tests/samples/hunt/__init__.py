@@ -8,6 +8,7 @@ from collections import Counter
 import fates
 
 from . import composites, layers, operands, operators
+from .passed_over import is_passed_over
 
 #: By name, a function that gives the cases.
 SUBJECTS = {**operators.SUBJECTS, **composites.SUBJECTS, **operands.SUBJECTS, **layers.SUBJECTS}
@@ -17,7 +18,9 @@ def search(name, variant=None):
     """How many cases met each fate, and the first of each variant and dtype that is of note."""
     counts, notes = Counter(), {}
     for case in SUBJECTS[name]():
-        if variant not in (None, case.variant) or not (fate := fates.fate_of(case)):
+        if variant not in (None, case.variant) or is_passed_over(name, case.variant):
+            continue
+        if not (fate := fates.fate_of(case)):
             continue
         counts.update({fate.verdict: 1, "unchecked": bool(fate.unchecked)})
         if fate.verdict in (fates.WRONG, fates.RAISES):

@@ -76,10 +76,7 @@ CALLS = {
     "_weight_norm": (torch._weight_norm, [(3, 4), (3, 1)]),
     "_weight_norm last": (lambda v, g: torch._weight_norm(v, g, 2), [(2, 3, 4), (1, 1, 4)]),
     "adaptive_avg_pool2d": (lambda x: F.adaptive_avg_pool2d(x, [2, 3]), [(2, 2, 5, 4)]),
-    "affine_grid_generator_backward": (
-        lambda grad: aten.affine_grid_generator_backward(grad, [2, 1, 3, 4], False),
-        [(2, 3, 4, 2)],
-    ),
+    "affine_grid_generator_backward": (lambda x: F.affine_grid(x, [2, 1, 3, 4]), [(2, 2, 3)]),
     "argsort": (lambda x: x.argsort(dim=0, descending=True, stable=True), ONE),
     "cdist": (torch.cdist, [(2, 3, 4), (5, 4)]),
     "contiguous": (lambda x: x.t().contiguous(), ONE),

@@ -30,7 +30,7 @@ def chosen_by_turns(first, second):
 
 
 def by_method(name):
-    return lambda first, second: getattr(first, name)(second)
+    return lambda first, second: getattr(torch.Tensor, name)(first, second)
 
 
 OF_TWO = {

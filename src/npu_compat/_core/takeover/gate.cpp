@@ -250,6 +250,22 @@ struct Screen {
   }
 };
 
+// The newest torch has no names for dimensions.
+template <class Tensor>
+auto has_names(const Tensor& tensor, int) -> decltype(tensor.has_names()) {
+  return tensor.defined() && tensor.has_names();
+}
+[[maybe_unused]] bool has_names(const at::Tensor&, ...) { return false; }
+
+// Python could hand such a tensor to no kernel, not even to the original.
+bool has_named_tensors(c10::ArrayRef<IValue> values) {
+  for (const IValue& value : values) {
+    if (value.isList() && has_named_tensors(value.toListRef())) return true;
+    if (value.isTensor() && has_names(value.toTensor(), 0)) return true;
+  }
+  return false;
+}
+
 // One operator under one key. It is never freed either. What every call reads is first.
 struct Gate {
   std::atomic<uint64_t> mark;
@@ -268,8 +284,9 @@ struct Gate {
 
   void choose(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
     Call call{stack->data() + stack->size() - argument_count};
-    if (screen.lets_through(torch::jit::last(*stack, argument_count))) {
-      bool is_meant = (*test)(call) || call.is_undecided;
+    c10::ArrayRef<IValue> arguments = torch::jit::last(*stack, argument_count);
+    if (screen.lets_through(arguments)) {
+      bool is_meant = ((*test)(call) || call.is_undecided) && !has_named_tensors(arguments);
       if (is_meant) return op.callBoxedForDispatchKey(wrapper_key, *stack);
     }
     pass(op, keys, stack);

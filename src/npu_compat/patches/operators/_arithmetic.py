@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+from npu_compat import faults
 from npu_compat.conditions import COMPLEX, INTEGERS, Given, Operand
 from npu_compat.helpers import kernels, torch
 from npu_compat.helpers.mends import REFUSED, WRONG, Table
 
-from . import _host, _reproducers
+from . import _host
 from ._refusals import IS_REFUSED, overloads_of
 from ._routes import route
 
@@ -57,7 +58,7 @@ def ones(_: OpOverload, original: object, size: list[int], **options: Any) -> Te
     "ones_like",
     Given("device"),
     WRONG,
-    shown_by=_reproducers.ones_like_keeps_its_dtype,
+    shown_by=faults.forms.ones_like_on_a_named_device,
 )
 @TABLE.formula("ones_like", IS_REFUSED, REFUSED)
 def ones_like(_: OpOverload, x: Tensor, **options: Any) -> Tensor:
@@ -78,7 +79,7 @@ def complex_deviation(_: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Te
 
 
 @TABLE.formula(
-    "abs", Operand("self", COMPLEX), WRONG, shown_by=_reproducers.a_complex_magnitude_is_real
+    "abs", Operand("self", COMPLEX), WRONG, shown_by=faults.forms.magnitude_of_complex_numbers
 )
 @route(TABLE, "abs", "complex64")
 def complex_magnitude(operator: OpOverload, x: Tensor) -> Any:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from npu_compat import faults
 from npu_compat.conditions import ANY, COMPLEX, Operand
 from npu_compat.helpers import gradients, kernels
 from npu_compat.helpers.mends import REFUSED, WRONG, Table
 
-from . import _reproducers
 from ._refusals import IS_REFUSED, WIDE, overloads_of
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def _wants_a_gradient(argument: str) -> Operand:
     _wants_a_gradient("target"),
     WRONG,
     above_autograd=True,
-    shown_by=_reproducers.kl_div_gives_its_target_a_gradient,
+    shown_by=faults.gradients.gradient_of_the_target_of_kl_div,
 )
 def as_stock(operator: OpOverload, original: object, /, *args: Any, **kwargs: Any) -> Any:
     """Stock torch's own derivative."""

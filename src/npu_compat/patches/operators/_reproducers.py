@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from npu_compat.faults import errors, forms, gradients, values
 from npu_compat.helpers import samples, torch
 
 
@@ -36,10 +37,6 @@ def integers_are_multiplied() -> None:
 
 def float64_is_sorted() -> None:
     _expect_the_cpus(lambda device: _numbers(device, torch.float64, 9).sort(descending=True)[0])
-
-
-def a_cast_to_float64_gives_float64() -> None:
-    _expect_the_cpus(lambda device: _numbers(device, torch.float32, 4).double())
 
 
 def a_complex_table_is_indexed() -> None:
@@ -84,15 +81,6 @@ def a_transposed_tensor_on_the_host_is_filled() -> None:
     samples.expect(torch.empty(3, 2).t().copy_(source.npu()).equal(source), "wrong values")
 
 
-def pooling_gives_positions() -> None:
-    def indices(device: str) -> torch.Tensor:
-        image = _numbers(device, torch.float32, 1, 2, 4, 4)
-        positions: torch.Tensor = torch.nn.functional.max_pool2d(image, 2, return_indices=True)[1]
-        return positions
-
-    _expect_the_cpus(indices)
-
-
 def attention_takes_one_row_of_mask() -> None:
     def attended(device: str) -> torch.Tensor:
         query = torch.linspace(0, 1, 1024).view(2, 4, 8, 16).to(device)
@@ -113,29 +101,8 @@ def a_complex_number_is_read() -> None:
     samples.expect(torch.tensor(1 + 2j).npu().item() == 1 + 2j, "wrong values")
 
 
-def a_complex_magnitude_is_real() -> None:
-    _expect_the_cpus(lambda device: _numbers(device, torch.complex64, 4).abs())
-
-
-def ones_like_keeps_its_dtype() -> None:
-    def ones(device: str) -> torch.Tensor:
-        return torch.ones_like(_numbers(device, torch.float16, 4), device=device)
-
-    _expect_the_cpus(ones)
-
-
 def logspace_gives_float64() -> None:
     _expect_the_cpus(lambda device: torch.logspace(0, 1, 4, dtype=torch.float64, device=device))
-
-
-def kl_div_gives_its_target_a_gradient() -> None:
-    def gradient(device: str) -> torch.Tensor:
-        target = torch.tensor([0.25, 0.75]).to(device).requires_grad_()
-        guess = _numbers(device, torch.float32, 2).requires_grad_()
-        torch.nn.functional.kl_div(guess, target, reduction="sum").backward()
-        return torch.zeros_like(target) if target.grad is None else target.grad
-
-    _expect_the_cpus(gradient)
 
 
 def a_write_through_a_conjugate_keeps_its_sign() -> None:
@@ -172,7 +139,7 @@ ALL = (
     a_product_in_float64_has_its_gradient,
     integers_are_multiplied,
     float64_is_sorted,
-    a_cast_to_float64_gives_float64,
+    forms.a_cast_to_float64,
     a_complex_table_is_indexed,
     complex_numbers_have_a_real_deviation,
     float8_is_cast,
@@ -180,15 +147,18 @@ ALL = (
     channels_last_is_taken,
     a_module_is_made_channels_last,
     a_transposed_tensor_on_the_host_is_filled,
-    pooling_gives_positions,
+    forms.indices_of_pooling,
     attention_takes_one_row_of_mask,
     attention_takes_a_float32_mask,
     a_complex_number_is_read,
-    a_complex_magnitude_is_real,
-    ones_like_keeps_its_dtype,
+    forms.magnitude_of_complex_numbers,
+    forms.ones_like_on_a_named_device,
     logspace_gives_float64,
-    kl_div_gives_its_target_a_gradient,
+    gradients.gradient_of_the_target_of_kl_div,
+    gradients.gradient_of_the_target_of_bce_with_logits,
     a_write_through_a_conjugate_keeps_its_sign,
+    values.a_copy_into_a_negated_view,
+    errors.gradient_of_an_empty_product,
     a_sum_over_ranks_is_multiplied_first,
     integers_are_averaged_over_ranks,
     float64_is_reduced_over_ranks,

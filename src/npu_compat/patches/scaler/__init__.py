@@ -39,6 +39,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function, Patch, Wrap, record_use
+from npu_compat.faults.values import fused_adamw_after_an_overflow
 from npu_compat.helpers import is_from_torch_npu, samples, torch
 
 if TYPE_CHECKING:
@@ -166,6 +167,7 @@ PATCH = Patch(
     ),
     reproducers=(
         skips_an_overflowed_step_of_fused_adamw,
+        fused_adamw_after_an_overflow,
         steps_a_fused_optimizer,
         resumes_from_a_stock_state,
         sharded_takes_a_device,

@@ -26,4 +26,5 @@ def install() -> None:
         importlib.import_module(f"{__name__}.{family}")
     _calls.define()
     for name, function in _registry.every_function().items():
-        _native.kernels().simulator_add_function(name.encode(), function.letters.encode())
+        texts = name.encode(), function.letters.encode(), function.overload.encode()
+        _native.kernels().simulator_add_function(*texts, function.is_in_place)

@@ -39,6 +39,8 @@ class Function(NamedTuple):
     inputs: int
     #: Whether the result goes to the first argument.
     is_in_place: bool = False
+    #: ATen's operator, such as "aten::mm", if it is all that the formula calls in float32.
+    overload: str = ""
 
 
 _functions: dict[str, Function] = {}
@@ -50,11 +52,15 @@ def _letter_of(annotation: str) -> str:
     return _LETTERS[first_word]
 
 
-def declare(name: str, formula: Callable[..., Any], types: list[str], results: int) -> None:
+def declare(
+    name: str, formula: Callable[..., Any], types: list[str], results: int, overload: str = ""
+) -> None:
     if f"aclnn{name}" in _functions:
         raise ValueError(f"aclnn{name} has two formulas")
     letters = "".join(map(_letter_of, types))
-    _functions[f"aclnn{name}"] = Function(formula, letters + _OBJECT * results, len(letters))
+    _functions[f"aclnn{name}"] = Function(
+        formula, letters + _OBJECT * results, len(letters), overload=overload
+    )
 
 
 def function(*names: str) -> Callable[[Formula], Formula]:
@@ -74,8 +80,13 @@ def function(*names: str) -> Callable[[Formula], Formula]:
     return decorate
 
 
-def declare_as(name: str, overload: str, wrap: Callable[..., Any] | None = None) -> None:
-    """Declare a function that has the arguments and the meaning of one of ATen's operators."""
+def declare_as(
+    name: str, overload: str, wrap: Callable[..., Any] | None = None, is_plain: bool = True
+) -> None:
+    """Declare a function that has the arguments and the meaning of one of ATen's operators.
+
+    It is plain if `wrap` changes nothing while the tensors are all in float32.
+    """
     operator = kernels.overload_of(f"aten::{overload}")
     if operator is None:  # In an old torch, whose torch_npu does not call the function.
         return
@@ -88,14 +99,16 @@ def declare_as(name: str, overload: str, wrap: Callable[..., Any] | None = None)
 
     types = [str(parameter.type) for parameter in parameters]
     chosen = formula if keywords else operator
-    declare(name, wrap(chosen) if wrap else chosen, types, len(operator._schema.returns))
+    results = len(operator._schema.returns)
+    shortcut = operator.name() if is_plain and results == 1 else ""
+    declare(name, wrap(chosen) if wrap else chosen, types, results, shortcut)
 
 
 def every_function() -> dict[str, Function]:
     """CANN's aclnnInplaceAdd is its aclnnAdd without the result, and so are the others."""
     twins = {
-        name.replace("aclnn", "aclnnInplace"): Function(
-            it.formula, it.letters[:-1], it.inputs, True
+        name.replace("aclnn", "aclnnInplace"): it._replace(
+            letters=it.letters[:-1], is_in_place=True
         )
         for name, it in _functions.items()
         if len(it.letters) == it.inputs + 1

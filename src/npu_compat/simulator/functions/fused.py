@@ -28,6 +28,14 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor, mode: int) -> Tensor:
     return rotary.rotary_mul(x, cos, sin, _ROTARY_MODES[mode])
 
 
+@function("RotaryPositionEmbeddingV2")
+def rotate_by_a_matrix(
+    x: Tensor, cos: Tensor, sin: Tensor, mode: int, turn: Tensor | None
+) -> Tensor:
+    """Its arguments are those that op-plugin's RotaryMulKernelNpuOpApi.cpp passes."""
+    return rotary.rotary_mul(x, cos, sin, _ROTARY_MODES[mode], turn)
+
+
 @function("RotaryPositionEmbeddingGrad")
 def rotate_backward(
     grad: Tensor, cos: Tensor, sin: Tensor, x: Tensor | None, mode: int

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,8 @@ aten = torch.ops.aten
 #: By `reduce`, as the manuals of aclnnScatter and aclnnScatterReduce number them. 0 replaces.
 _SCATTER_REDUCTIONS = {1: "add", 2: "multiply"}
 _REDUCTIONS = {1: "sum", 2: "prod", 3: "amax", 4: "amin", 5: "mean"}
+#: torch's number for a bag's `mode="max"`.
+_LARGEST = 2
 
 
 def _with_slices(indices: list[Tensor | None]) -> list[Tensor | None]:
@@ -100,8 +104,17 @@ def lower_triangle(x: Tensor, diagonal: int) -> Tensor:
     return x.contiguous().tril(diagonal)
 
 
+@functools.lru_cache(maxsize=1)
+def _upper_mask(shape: torch.Size, diagonal: int) -> Tensor:
+    return torch.ones(shape, dtype=torch.bool).triu(diagonal)
+
+
 @function("Triu")
 def upper_triangle(x: Tensor, diagonal: int) -> Tensor:
+    """Causal attention asks for the same four million booleans in each call, which is slow."""
+    if x.dtype == torch.bool:
+        mask = _upper_mask(x.shape, diagonal)
+        return (x.view(torch.uint8) & mask.view(torch.uint8)).view(torch.bool)
     return x.contiguous().triu(diagonal)
 
 
@@ -132,14 +145,22 @@ def bags(
     sample_weights: Tensor | None,
     has_last_offset: bool,
     padding_index: int,
-) -> tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]:
-    """The CPU leaves some of the later results empty, or shapes them as it needs them."""
+    out: Tensor,
+    bag_of_each: Tensor,
+    sizes: Tensor,
+    largest: Tensor,
+) -> None:
+    """The later results are for backward, and torch_npu gives some of them no room."""
     if sample_weights is not None and not sample_weights.numel():
         sample_weights = None
     options = scales_by_frequency, mode, is_sparse, sample_weights, has_last_offset, padding_index
-    result, _, sizes, largest = aten._embedding_bag(weight, indices, offsets, *options)
-    bag_of_each = torch.searchsorted(offsets, torch.arange(len(indices)), right=True) - 1
-    return result, bag_of_each, sizes, largest
+    result, _, own_sizes, own_largest = aten._embedding_bag(weight, indices, offsets, *options)
+    out.copy_(result)
+    sizes.copy_(own_sizes[: len(sizes)])
+    if bag_of_each.numel():
+        bag_of_each.copy_(torch.searchsorted(offsets, torch.arange(len(indices)), right=True) - 1)
+    if mode == _LARGEST:
+        largest.copy_(own_largest)
 
 
 @function("RepeatInterleave")

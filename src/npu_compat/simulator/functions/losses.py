@@ -32,14 +32,20 @@ function("L1LossBackward")(gradients.l1_loss_backward)
 def divergence_backward(
     grad: Tensor, x: Tensor, target: Tensor, reduction: int, is_log: bool
 ) -> Tensor:
-    return gradients.kl_div_backward(grad, x, target, reduction, log_target=is_log)
+    """What was broadcast is summed, here and for the target.
+
+    That is in ops-nn@9.0.1:loss/kl_div_loss_grad/op_api.
+    """
+    slopes = gradients.kl_div_backward(grad, x, target, reduction, log_target=is_log)
+    return slopes.sum_to_size(x.shape)
 
 
 @function("KlDivTargetBackward")
 def divergence_backward_to_the_target(
     grad: Tensor, x: Tensor, target: Tensor, reduction: int, is_log: bool
 ) -> Tensor:
-    return gradients.kl_div_target_backward(grad, x, target, reduction, log_target=is_log)
+    slopes = gradients.kl_div_target_backward(grad, x, target, reduction, log_target=is_log)
+    return slopes.sum_to_size(target.shape)
 
 
 @function("SmoothL1Loss")

@@ -10,6 +10,8 @@ from torch import Tensor
 from ._registry import Float32, Number, function
 
 _BITS = 8
+_PLACES = torch.arange(_BITS, device="cpu")
+_BITS_OF_BYTES = (torch.arange(2**_BITS, device="cpu").unsqueeze(1) >> _PLACES & 1).bool()
 
 
 def _generator(seed: int, offset: int) -> torch.Generator:
@@ -60,8 +62,15 @@ def normal_about_a_tensor(
 
 @function("InplaceRandom")
 def whole_numbers(x: Tensor, low: int, high: int, seed: int, offset: int) -> None:
-    """The manual: from `low` to `high - 1`."""
-    x.copy_(torch.randint(low, high, x.shape, generator=_generator(seed, offset)))
+    """From `low` to `high - 1`. For booleans it rounds a real number that is below `high`.
+
+    That is in ops-math@9.0.1:random/dsa_random_uniform/op_host/op_api/aclnn_random.cpp.
+    """
+    generator = _generator(seed, offset)
+    if x.dtype == torch.bool:
+        x.copy_(_draws(x).uniform_(low, high, generator=generator).round())
+    else:
+        x.copy_(torch.randint(low, high, x.shape, generator=generator))
 
 
 @function("InplaceRandomWithoutFromTo")
@@ -103,7 +112,7 @@ def leaky_by_chance(
 
 def kept_by(mask: Tensor, shape: torch.Size, skipped: int = 0) -> Tensor:
     """The manual of aclnnDropoutDoMask: a bit for each element, which is 1 if it is kept."""
-    bits = (mask.reshape(-1, 1) >> torch.arange(_BITS, dtype=torch.uint8)) & 1
+    bits = _BITS_OF_BYTES.index_select(0, mask.flatten().int())
     return bits.flatten()[skipped : skipped + math.prod(shape)].view(shape)
 
 
@@ -111,7 +120,7 @@ def kept_by(mask: Tensor, shape: torch.Size, skipped: int = 0) -> Tensor:
 def dropout_mask(shape: list[int], chance: float, seed: int, offset: int, out: Tensor) -> None:
     """`chance` is that of being dropped."""
     is_kept = torch.rand(out.numel(), _BITS, generator=_generator(seed, offset)) >= chance
-    out.copy_((is_kept * 2 ** torch.arange(_BITS)).sum(1).view(out.shape))
+    out.copy_((is_kept.float() @ (2**_PLACES).float()).view(out.shape))
 
 
 @function("DropoutGenMaskV2")
@@ -126,7 +135,7 @@ def dropout(x: Tensor, mask: Tensor, chance: float) -> Tensor:
     """The manual: with a chance of 0 or 1, the mask is not read."""
     if chance in (0, 1):
         return torch.zeros_like(x) if chance else x
-    return torch.where(kept_by(mask, x.shape).bool(), x / (1 - chance), 0)
+    return torch.where(kept_by(mask, x.shape), x / (1 - chance), 0)
 
 
 @function("DropoutV3")

@@ -10,9 +10,10 @@ from ._registry import Int32, Number, function
 
 @function("Arange", "Range")
 def steps(start: Number, end: Number, step: Number, out: Tensor) -> None:
-    are_whole = isinstance(start, int) and isinstance(step, int) and not out.is_floating_point()
-    counts = torch.arange(out.numel(), dtype=torch.long if are_whole else torch.double)
-    out.copy_((start + step * counts).view(out.shape))
+    """For int64, the numbers are cut to that first: ops-math@9.0.1:math/range/op_api/arange.cpp."""
+    dtype = torch.long if out.dtype == torch.long else torch.double
+    first, stride = torch.tensor(start, dtype=dtype), torch.tensor(step, dtype=dtype)
+    out.copy_((first + stride * torch.arange(out.numel(), dtype=dtype)).view(out.shape))
 
 
 @function("Linspace")

@@ -133,8 +133,7 @@ def norm_in_a_dtype(
 
 @function("Sort")
 def sort(x: Tensor, is_stable: bool, dim: int, is_descending: bool) -> tuple[Tensor, Tensor]:
-    """The manual leaves the order of equal elements open unless it is stable, as torch does."""
-    values, places = x.sort(stable=True, dim=dim, descending=is_descending)
+    values, places = x.sort(stable=is_stable, dim=dim, descending=is_descending)
     return values, places
 
 

@@ -18,7 +18,6 @@ _OPERATORS = {
     "UpsampleBicubic2dAA": "_upsample_bicubic2d_aa",
     "UpsampleBicubic2dAAGrad": "_upsample_bicubic2d_aa_backward",
     "UpsampleBicubic2dBackward": "upsample_bicubic2d_backward",
-    "UpsampleBilinear2d": "upsample_bilinear2d",
     "UpsampleBilinear2dAA": "_upsample_bilinear2d_aa",
     "UpsampleBilinear2dAABackward": "_upsample_bilinear2d_aa_backward",
     "UpsampleBilinear2dBackward": "upsample_bilinear2d_backward",
@@ -50,7 +49,20 @@ def _with_optional_scales(operator: Callable[..., Tensor]) -> Callable[..., Tens
 
 
 for name, overload in _OPERATORS.items():
-    declare_as(name, overload, _with_optional_scales)
+    declare_as(name, overload, _with_optional_scales, is_plain=False)
+
+
+@function("UpsampleBilinear2d")
+def bilinear(
+    x: Tensor, sizes: list[int], aligns_corners: bool, down: float, across: float
+) -> Tensor:
+    """Scales that do not lead to the sizes are not used.
+
+    That is in ops-cv@9.0.1:image/upsample_bilinear2d/op_host/op_api/aclnn_upsample_bilinear_2d.cpp.
+    """
+    lead_to_the_sizes = [int(x.shape[2] * down), int(x.shape[3] * across)] == sizes
+    scales = (down, across) if lead_to_the_sizes else (None, None)
+    return aten.upsample_bilinear2d(*widened(x), sizes, aligns_corners, *scales)
 
 
 @function("UpsampleNearest1d")

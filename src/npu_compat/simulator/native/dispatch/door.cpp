@@ -136,6 +136,7 @@ static void run_torch_npus_autograd(const Door& door, c10::DispatchKeySet keys, 
 
 static void check_and_compose(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   const Operator& op = *door.op;
+  if (!has_only_real_tensors(keys)) return decompose(op, stack);
   std::shared_ptr<Verdict> verdict = check(door, keys, *stack);
   if (verdict->only_composes() && !op.traits.keeps_torchs_autograd) {
     run_torch_npus_autograd(door, keys, stack);
@@ -147,11 +148,11 @@ static void check_and_compose(const Door& door, c10::DispatchKeySet keys, Stack*
 void enter_composite(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   const Operator& op = *door.op;
   if (is_unchecked()) return decompose(op, stack);
-  if (!has_only_real_tensors(keys)) {
-    if (runs_kernels()) record_unchecked(op, "an operand is no plain tensor");
+  if (!runs_kernels() || current_trial) return check_and_compose(door, keys, stack);
+  if (!has_only_real_tensors(keys.remove_backend(c10::BackendComponent::CPUBit))) {
+    record_unchecked(op, "an operand is no plain tensor");
     return decompose(op, stack);
   }
-  if (!runs_kernels() || current_trial) return check_and_compose(door, keys, stack);
   run_kernel(door, keys, stack, [&] { check_and_compose(door, keys, stack); });
 }
 

@@ -1,5 +1,6 @@
 // Hands each call of an aclnn function to its formula, in the package simulator/functions.
 #include <ATen/record_function.h>
+#include <torch/csrc/jit/frontend/function_schema_parser.h>
 
 #include "runtime/chip.h"
 #include "runtime/run.h"
@@ -10,9 +11,16 @@
 
 namespace sim {
 
-// By a function's name, a letter for each argument that its formula reads or writes.
-// functions/_registry.py says what they mean. It is filled before any operator runs.
-static auto& letters_by_function = immortal<std::unordered_map<std::string, std::string>>();
+// As functions/_registry.py has it.
+struct Function {
+  // One for each argument that its formula reads or writes.
+  std::string letters;
+  std::optional<c10::OperatorHandle> shortcut;
+  bool is_in_place;
+};
+
+// By their names. It is filled before any operator runs.
+static auto& functions = immortal<std::unordered_map<std::string, Function>>();
 
 // The call is not one that the formula was written for.
 struct Unreadable : std::runtime_error {
@@ -70,7 +78,7 @@ class ArgumentReader {
     return tensors_.emplace_back(const_cast<View*>(view), view->read()).second;
   }
   IValue value_of(const at::Scalar* scalar) { return *scalar; }
-  IValue value_of(int64_t number) { return number; }
+  IValue value_of(const Dims* numbers) { return *numbers; }
   IValue value_of(bool flag) { return flag; }
 
   template <class Item>
@@ -85,22 +93,53 @@ class ArgumentReader {
   std::vector<std::pair<View*, at::Tensor>> tensors_;
 };
 
-// Python's answer: why the call is refused, and why it has no values. Each is "" if it is not so.
-static Stack call_formula(const FunctionCall& call, const std::string& letters) {
+static bool is_float32_or_no_tensor(const IValue& value) {
+  if (value.isTensor()) return value.toTensor().scalar_type() == at::kFloat;
+  return !value.isList() || value.isIntList();
+}
+
+// Most calls are of a plain operator in float32, and Python would take most of their time. It gives
+// false for any call that needs more, and has then written nothing.
+static bool take_shortcut(const Function& function, Stack stack) {
+  if (!function.shortcut || !std::all_of(stack.begin(), stack.end(), is_float32_or_no_tensor)) {
+    return false;
+  }
+  IValue out = function.is_in_place ? stack.front() : torch::jit::pop(stack);
+  if (!out.isTensor()) return false;
+  try {
+    function.shortcut->callBoxed(stack);
+    if (stack[0].toTensor().sizes() != out.toTensor().sizes()) return false;
+    out.toTensor().copy_(stack[0].toTensor());
+  } catch (const c10::Error&) {
+    return false;
+  }
+  return true;
+}
+
+// Python answers why the call is refused, and why it has no values. Each is "" if it is not so.
+static void call_formula(const std::string& name, const Stack& arguments, Run& run) {
   static auto& formulas = *new c10::OperatorHandle(
       c10::Dispatcher::singleton().findSchemaOrThrow("npu_compat_functions::compute", ""));
+  c10::impl::GenericList list(c10::AnyType::get());
+  for (const IValue& argument : arguments) list.push_back(argument);
+  Stack stack = {name, list};
+  formulas.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, stack);
+  run.refusal = stack[0].toStringRef();
+  run.gap = stack[1].toStringRef();
+}
+
+static void compute(const Function& function, const FunctionCall& call, Run& run) {
   StraightToKernels straight;
   c10::AutoFwGradMode no_forward_gradients(false);
   at::DisableRecordFunctionGuard unseen_by_profilers;
   NoWarnings no_warnings;
 
   ArgumentReader reader(call);
-  c10::impl::GenericList arguments(c10::AnyType::get());
-  for (char letter : letters) arguments.push_back(reader.next(letter));
-  Stack stack = {std::string(call.function), arguments};
-  formulas.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, stack);
+  Stack arguments;
+  for (char letter : function.letters) arguments.push_back(reader.next(letter));
+  if (take_shortcut(function, arguments)) return;
+  call_formula(call.function, arguments, run);
   reader.pass_on_shapes();
-  return stack;
 }
 
 static void finish_current_stream() {
@@ -112,16 +151,15 @@ static void finish_current_stream() {
 // Python.
 static int compute_by_formula(const FunctionCall& call) {
   std::string function = call.function;
-  auto found = letters_by_function.find(function);
-  if (found == letters_by_function.end()) {
+  auto found = functions.find(function);
+  if (found == functions.end()) {
     current_run->gap = function + " has no formula";
     return kOk;
   }
   finish_current_stream();
+  current_run->refusal.clear();
   try {
-    Stack answer = call_formula(call, found->second);
-    current_run->refusal = answer[0].toStringRef();
-    current_run->gap = answer[1].toStringRef();
+    compute(found->second, call, *current_run);
   } catch (const Unreadable& reason) {
     current_run->gap = function + " has no formula for " + reason.what();
   }
@@ -132,8 +170,11 @@ static int compute_by_formula(const FunctionCall& call) {
 
 extern "C" {
 
-void simulator_add_function(const char* function, const char* letters) {
-  letters_by_function[function] = letters;
+void simulator_add_function(const char* name, const char* letters, const char* overload,
+                            bool is_in_place) {
+  Function& function = functions[name] = {letters, std::nullopt, is_in_place};
+  if (*overload)
+    function.shortcut = *c10::Dispatcher::singleton().findOp(torch::jit::parseName(overload));
 }
 
 void simulator_run_kernels() { compute_function = compute_by_formula; }

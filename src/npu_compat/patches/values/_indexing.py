@@ -1,0 +1,89 @@
+"""Assignments and searches."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from npu_compat import Function
+from npu_compat.conditions import Given, Longer, Operand
+from npu_compat.faults import forms, values
+from npu_compat.helpers import kernels, torch
+from npu_compat.helpers.mends import WRONG, Table
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch._ops import OpOverload
+
+TABLE = Table()
+_MASKS = "bool uint8"
+
+
+def _is_a_mask(index: Tensor) -> bool:
+    return index.dtype in (torch.bool, torch.uint8)
+
+
+def _as_positions(x: Tensor, indices: list[Tensor | None]) -> list[Tensor | None] | None:
+    """With each mask as the positions that it selects. None if one does not fit the tensor."""
+    positions: list[Tensor | None] = []
+    for index in indices:
+        if index is None or not _is_a_mask(index):
+            positions.append(index)
+        elif index.dim() and x.shape[len(positions) :][: index.dim()] == index.shape:
+            positions += index.nonzero().unbind(1)
+        else:
+            return None
+    return positions
+
+
+@TABLE.wrapper(
+    "_index_put_impl_",
+    Longer("indices", 1) & (Operand("indices", traits="empty") | Operand("indices", _MASKS)),
+    WRONG,
+)
+def unless_nothing_is_selected(
+    _: OpOverload,
+    original: Function,
+    x: Tensor,
+    indices: list[Tensor | None],
+    value: Any,
+    *options: Any,
+) -> Any:
+    """Masks become positions, as in the kernel, and nothing is written if there are none."""
+    given = [index for index in indices if index is not None]
+    # Only an index of one element, or of none, can be broadcast with an empty one.
+    lengths = [index.shape[-1:] for index in given if not _is_a_mask(index)]
+    is_any_empty = any(index.numel() == 0 for index in given)
+    if len(given) < 2 or not (is_any_empty or all(it in ((), (1,)) for it in lengths)):
+        return NotImplemented
+    with kernels.plainly():
+        positions = _as_positions(x, indices)
+        if positions is None:
+            return NotImplemented
+        if all(index is None or index.numel() for index in positions):
+            return original(x, positions, value, *options)
+        # These raise for shapes that do not fit, as stock torch does.
+        selected = torch.ops.aten.index(x, positions)
+        torch.broadcast_shapes(selected.shape, getattr(value, "shape", ()))
+    return x
+
+
+@TABLE.wrapper(
+    "searchsorted.Tensor searchsorted.Tensor_out searchsorted.Scalar",
+    Given("side"),
+    WRONG,
+    shown_by=values.searchsorted_on_the_right_side,
+)
+def by_the_flag(_: OpOverload, original: Function, /, *args: Any, side: str, **options: Any) -> Any:
+    """The side is passed as `right`."""
+    return original(*args, **{**options, "right": True}) if side == "right" else NotImplemented
+
+
+@TABLE.formula(
+    "isin.Tensor_Tensor_out",
+    Operand("out", traits="empty"),
+    WRONG,
+    shown_by=forms.isin_into_an_empty_tensor,
+)
+def into_new_room(operator: OpOverload, *args: Any, **options: Any) -> Tensor:
+    """The result is copied to `out`."""
+    return operator(*args, **options)

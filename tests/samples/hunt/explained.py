@@ -1,0 +1,85 @@
+"""Why each wrong result of the hunt is wrong. Each was judged against op-plugin's source."""
+
+import re
+
+from npu_compat.faults import errors, forms, gradients, values
+
+ANY = ".*"
+BITS = "(conjugate|negative) bit"
+#: A fault of docs/faults.md, or why the difference is none; and patterns for subjects and variants.
+#: The first row that matches counts.
+EXPLAINED = [
+    (
+        gradients.forward_gradient_of_repeat_interleave,
+        r"""
+        .*(repeat_interleave|kl_div|inverse|slogdet|stft|softm..|renorm|attention|affine_grid).*
+        |fft\..*|bfloat16|half|c?double|cfloat|.*with_logits|aten.fill_diagonal_|linalg.inv
+        """,
+        "forward gradients",
+    ),
+    (
+        gradients.second_gradient_of_bce_with_logits,
+        r".*(with_logits|repeat_interleave|kl_div|renorm|conv_tbc|affine_grid).*",
+        "second gradients",
+    ),
+    (gradients.gradient_of_a_matrix_times_a_batch, "aten.matmul", ANY),
+    (gradients.gradient_through_a_filled_diagonal, "aten.fill_diagonal_", ANY),
+    (gradients.gradient_of_slogdet, "aten.slogdet", ANY),
+    (gradients.gradient_of_inverse, "aten.inverse|linalg.inv", ANY),
+    (gradients.gradient_of_the_target_of_kl_div, ".*kl_div.*", ANY),
+    (gradients.gradient_of_the_target_of_bce_with_logits, ".*with_logits", ANY),
+    (
+        gradients.gradient_of_a_solve_with_a_transposed_matrix,
+        r"linalg\.(solve(_ex)?|tensorsolve|det.singular)",
+        "strides|expanded|second gradients",
+    ),
+    (values.fused_adamw_after_an_overflow, "optim.AdamW", "fused, with a scaler"),
+    (values.padding_of_a_packed_sequence, "aten._pad_packed_sequence", ANY),
+    (values.a_cast_that_must_copy, "aten.to.*", "side effects"),
+    (values.a_number_over_small_integers, "pairs.(div|true_divide|/)", "(number|CPU 0-d) and .*"),
+    (values.triangular_solve_of_a_conjugate, "linalg.solve_triangular", BITS),
+    (values.shift_of_a_conjugate, ".*fftshift", BITS),
+    (values.repeats_of_a_negated_view, ".*repeat_interleave.*", BITS),
+    (values.gelu_that_must_be_exact, "nn.functional.gelu", ANY),
+    (forms.variance_into_an_empty_tensor, "var|std", "out that is empty"),
+    (
+        forms.magnitude_of_complex_numbers,
+        r"abs|.*l1_loss|linalg\.norm.*|(var|std)(_mean)?",
+        "conjugate bit",
+    ),
+    (forms.magnitude_of_complex_numbers, r"linalg\.norm.*", "plain"),
+    (values.variance_with_a_fractional_correction, "(var|std)(_mean)?", ANY),
+    (forms.a_cast_to_float64, "to|double|float_power", ANY),
+    (forms.indices_of_pooling, ".*max_pool.d", ANY),
+    (forms.isin_into_an_empty_tensor, "isin", "out that is empty"),
+    (forms.norms_of_a_list, "_foreach_norm", ANY),
+    (forms.statistics_of_an_empty_layer_norm, "native_layer_norm", ANY),
+    (forms.remainder_of_integers_by_a_fraction, "pairs.fmod", "tensor and number"),
+    (forms.a_right_shift_of_two_dtypes, "pairs.__rshift__", "tensor and tensor"),
+    (forms.ones_like_on_a_named_device, "ones_like", ANY),
+    (forms.dropout_gradient_of_integers, "native_dropout_backward|exp|erfc", ANY),
+    (errors.softmax_into_an_empty_tensor, r".*softmax.*|linalg\.svd.*", "out that is empty"),
+    ("`channels_last` is ignored, and the tensor itself is given", "float", "side effects"),
+    (
+        "the statistics that only backward reads are in float32, and are not empty in eval",
+        "_?native_batch_norm.*",
+        ANY,
+    ),
+    (
+        "torch wraps a number with no dimensions round to the other's dtype, and CANN promotes",
+        "pairs.*",
+        "tensor and (CPU )?0-d|(CPU )?0-d and tensor",
+    ),
+    (
+        "CANN cuts each step of a range to int32, where the CPU cuts its start",
+        "arange",
+        "plain",
+    ),
+]
+
+
+def explanation_of(subject, variant):
+    for explanation, subjects, variants in EXPLAINED:
+        if re.fullmatch(subjects, subject, re.VERBOSE) and re.fullmatch(variants, variant):
+            return getattr(explanation, "__name__", explanation)
+    return None
