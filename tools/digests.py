@@ -62,8 +62,11 @@ class _Outliner:
 
     def outline(self) -> object:
         self._tree.name = ""
-        # A fault's declaration says where upstream has it, and has no say in the outcome.
-        self._tree.decorator_list = [it for it in self._tree.decorator_list if not _is_a_fault(it)]
+        for decorator in filter(_is_a_fault, self._tree.decorator_list):
+            # The rest of its declaration says where upstream has it, and has no say in the outcome.
+            decorator.args = []
+            decorator.keywords = [it for it in decorator.keywords if it.arg == "torch"]
+            decorator.func = ast.Constant("fault")
         return self._outline(self._tree)
 
     def _outline(self, node: object) -> object:

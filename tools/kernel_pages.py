@@ -17,6 +17,7 @@ from npu_compat import faults
 
 SAMPLES = ROOT / "tools/samples.json"
 HUNT = ROOT / "tools/hunt.json"
+_HUNTED = "Plain samples find few faults. These are the cases of a wider hunt, with no patch on."
 #: By the name of a count in SAMPLES, its column.
 _COLUMNS = {
     "unpatched": "right, unpatched",
@@ -59,7 +60,7 @@ def operators_page() -> str:
         failures.append([f"`{name}`", dtypes, spans(list(releases), list(recorded)), reasons[name]])
     harm = f"Samples that are right unpatched, and not with the patches: {harmed}."
     parts = [table(*rows), harm, "## What still fails", table(*failures)]
-    return "\n\n".join([*parts, "## What the hunt finds, unpatched", _hunt_table()])
+    return "\n\n".join([*parts, "## The hunt", _HUNTED, _hunt_table()])
 
 
 def _program_of(fault: faults.Fault) -> str:
@@ -96,7 +97,9 @@ def _fault_section(fault: faults.Fault, by_release: dict[str, str]) -> str:
         for effect, releases in releases_by_effect.items()
     ]
     repository, _, path = fault.file.partition(":")
-    fix = f"Commit {fault.fix} fixes it." if fault.fix else "We know of no fix."
+    *_, newest = by_release.values()
+    fix = "The newest release does not have it." if newest == "ok" else "We know of no fix."
+    fix = f"Commit {fault.fix} fixes it." if fault.fix else fix
     facts.append(f"**Upstream.** `{path}`, in Ascend/{repository}. {fix}")
     basis = f"and on our reading of CANN: {fault.reading_of_cann}" if fault.reading_of_cann else ""
     facts.append(f"**It rests on** torch_npu's code{f', {basis}' if basis else ' alone'}.")

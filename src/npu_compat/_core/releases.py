@@ -104,6 +104,8 @@ SOUND = {
         2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1
         2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
+    "gradients": "",
+    "values": "",
     "operators": "",
     "fallbacks": "",
     "oom": """
@@ -112,13 +114,79 @@ SOUND = {
         2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3
         2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
-    "operators.ones_like_keeps_its_dtype": """
+    "gradients.gradient_of_inverse": """
+        2.1.0.post17 2.6.0.post3 2.6.0.post5 2.7.1 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8
+        2.7.1.post10 2.7.1.post11 2.8.0 2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2
+        2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4
+        2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
+        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "gradients.gradient_of_a_solve_with_a_transposed_matrix": """
+        2.7.1.post8 2.7.1.post10 2.7.1.post11 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.10.0.post4
+        2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
+        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "values.a_number_over_small_integers": """
         2.6.0.post5 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11
         2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8
         2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1
         2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
-    "operators.a_complex_magnitude_is_real": """
+    "values.remainder_of_integers_by_a_fraction": """
+        2.6.0.post5 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11
+        2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8
+        2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1
+        2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "values.a_right_shift_of_two_dtypes": "",
+    "values.fourier_transform_of_a_column": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6 2.4.0 2.4.0.post2 2.4.0.post4 2.5.1 2.5.1.post1 2.6.0 2.6.0.post3 2.6.0.post5
+        2.7.1 2.7.1.post2 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0 2.8.0.post2 2.9.0
+        2.9.0.post6 2.9.0.post8 2.9.0.post9 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0
+        2.11.0.post2 2.11.0.post3 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "values.a_cast_that_must_copy": """
+        2.7.1.post8 2.7.1.post10 2.7.1.post11 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.10.0.post4
+        2.10.0.post6 2.10.0.post7 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0 2.12.0.post2
+        2.12.0.post3 2.13.0 2.14.0
+    """,
+    "values.searchsorted_on_the_right_side": """
+        2.7.1.post8 2.7.1.post10 2.7.1.post11 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.10.0.post4
+        2.10.0.post6 2.10.0.post7 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0 2.12.0.post2
+        2.12.0.post3 2.13.0 2.14.0
+    """,
+    "values.isin_into_an_empty_tensor": """
+        2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0.post4 2.8.0.post5
+        2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2
+        2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3
+        2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "values.variance_with_a_fractional_correction": """
+        2.7.1.post8 2.7.1.post10 2.7.1.post11 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.10.0.post4
+        2.10.0.post6 2.10.0.post7 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0 2.12.0.post2
+        2.12.0.post3 2.13.0 2.14.0
+    """,
+    "values.variance_into_an_empty_tensor": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6 2.4.0 2.4.0.post2 2.4.0.post4 2.5.1 2.5.1.post1 2.6.0 2.6.0.post3 2.6.0.post5
+        2.7.1 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.8.0 2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0
+        2.9.0.post2 2.9.0.post4 2.9.1 2.10.0 2.10.0.post2 2.11.0rc1 2.12.0rc1
+    """,
+    "values.norms_of_a_list": """
+        2.1.0.post17 2.6.0.post3 2.6.0.post5 2.7.1 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8
+        2.7.1.post10 2.7.1.post11 2.8.0 2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2
+        2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4
+        2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
+        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "operators.ones_like_on_a_named_device": """
+        2.6.0.post5 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11
+        2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8
+        2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1
+        2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "operators.magnitude_of_complex_numbers": """
         2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0.post4 2.8.0.post5
         2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2
         2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3
@@ -130,7 +198,7 @@ SOUND = {
         2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3
         2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
-    "operators.kl_div_gives_its_target_a_gradient": """
+    "operators.gradient_of_the_target_of_kl_div": """
         2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0.post4 2.8.0.post5
         2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2
         2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
@@ -175,11 +243,19 @@ UNKNOWN: dict[str, str] = {
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
     """,
-    "operators.ones_like_keeps_its_dtype": """
+    "gradients.gradient_of_a_solve_with_a_transposed_matrix": """
+        2.1.0.post8 2.1.0.post10 2.3.1.post2 2.3.1.post4 2.4.0 2.4.0.post2
+    """,
+    "values.a_right_shift_of_two_dtypes": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6 2.4.0 2.4.0.post2 2.4.0.post4 2.5.1 2.5.1.post1 2.6.0 2.6.0.post3 2.6.0.post5
+        2.7.1 2.7.1.post2 2.8.0 2.8.0.post2 2.9.0
+    """,
+    "operators.ones_like_on_a_named_device": """
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
     """,
-    "operators.a_complex_magnitude_is_real": """
+    "operators.magnitude_of_complex_numbers": """
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
     """,
@@ -187,7 +263,7 @@ UNKNOWN: dict[str, str] = {
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
     """,
-    "operators.kl_div_gives_its_target_a_gradient": """
+    "operators.gradient_of_the_target_of_kl_div": """
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
     """,

@@ -29,17 +29,21 @@ _FOUND = "found "
 
 def trial(reproducer: Callable[[], None], names: list[str]) -> str:
     """Run a reproducer with these patches forced on. It raises if the fault is there."""
-    runs_kernels = getattr(reproducer, "needs_kernels", False) and simulator.is_running()
-    if runs_kernels:
-        simulator.run_kernels()
     for name, status in apply(names, force=True).items():
         if status.state == "unavailable" and reproducer in _reproducers(name):
             return f"n/a: {status.reason}"
+    return _run(reproducer, is_patched=bool(names))
+
+
+def _run(reproducer: Callable[[], None], is_patched: bool = False) -> str:
+    runs_kernels = getattr(reproducer, "needs_kernels", False) and simulator.is_running()
+    if runs_kernels:
+        simulator.run_kernels()
     try:
         reproducer()
     except NotApplicable as reason:
         return f"n/a: {reason}"
-    if runs_kernels and not names and (unchecked := simulator.unchecked()):
+    if runs_kernels and not is_patched and (unchecked := simulator.unchecked()):
         return f"n/a: {unchecked[0]['detail']}, which gets the CPU's values"
     return "ok"
 
@@ -75,16 +79,16 @@ def _messages(names: list[str], modes: list[str]) -> Iterator[dict[str, Any]]:
         outcomes = {each.__name__: _outcomes(name, each, ways) for each in _reproducers(name)}
         yield {"patch": name, "reproducers": outcomes}
     if "faults" in modes:
-        yield {"faults": {each.__name__: _outcome(each, []) for each in faults.ALL}}
+        yield {"faults": {each.__name__: _in_a_fork(_run, each) for each in faults.ALL}}
 
 
-def _outcome(reproducer: Callable[[], None], names: list[str]) -> str:
-    return isolate.outcome(functools.partial(trial, reproducer, names), TRIAL_SECONDS)
+def _in_a_fork(function: Callable[..., str], *arguments: object) -> str:
+    return isolate.outcome(functools.partial(function, *arguments), TRIAL_SECONDS)
 
 
 def _outcomes(name: str, reproducer: Callable[[], None], modes: list[str]) -> dict[str, str]:
     turned_on = {"without": [], "with": [name], "together": ["all"]}
-    return {mode: _outcome(reproducer, turned_on[mode]) for mode in modes}
+    return {mode: _in_a_fork(trial, reproducer, turned_on[mode]) for mode in modes}
 
 
 def main(names: str, *modes: str) -> None:

@@ -25,20 +25,6 @@ def a_right_shift_that_broadcasts(device: str) -> Any:
     return packed >> torch.tensor([0, 4, 8, 12], dtype=torch.int32).to(device)
 
 
-@fault(
-    KERNELS + "AddcmulKernelNpuOpApi.cpp",
-    fix="6dd8f2ae",
-    reading_of_cann=f"aclnnAddcmul {_CHECKS_ITS_OUT}",
-)
-def addcmul_that_broadcasts(device: str) -> Any:
-    """`addcmul` cannot broadcast its first operand
-
-    The result is made like that operand.
-    """
-    x = torch.ones(2, 3).to(device)
-    return torch.addcmul(x[0], x, x)
-
-
 @fault(FUNCTIONS, reading_of_cann=f"aclnnSoftmax {_CHECKS_ITS_OUT}")
 def softmax_into_an_empty_tensor(device: str) -> Any:
     """Some operators do not resize an empty `out`
@@ -120,7 +106,8 @@ def grouped_attention_with_a_bias(device: str) -> Any:
 def fused_sgd_with_no_momentum(device: str) -> Any:
     """Fused SGD refuses to run without momentum
 
-    The kernel asks for a momentum above 0, and torch's default is 0.
+    The kernel asks for a momentum above 0, and torch's default is 0. With torch 2.4 there is no
+    kernel, and the fallback to the CPU raises.
     """
     weight = torch.ones(2).to(device).requires_grad_()
     weight.grad = torch.ones_like(weight)

@@ -113,15 +113,6 @@ def smooth_l1_loss_of_two_dtypes(device: str) -> Any:
     return torch.nn.functional.smooth_l1_loss(x.half(), x * 3)
 
 
-@fault(KERNELS + "TopKKernelNpuOpApi.cpp", fix="97394051")
-def top_of_one_number(device: str) -> Any:
-    """`topk` of a tensor with no dimensions gives indices of its own dtype
-
-    They are made like the input.
-    """
-    return torch.tensor(2.0).to(device).topk(1).indices
-
-
 @fault(KERNELS + "OnesLikeKernelNpuOpApi.cpp", fix="fbb8f12d")
 def ones_like_on_a_named_device(device: str) -> Any:
     """`ones_like` gives the default dtype if it is given a device

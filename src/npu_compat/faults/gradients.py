@@ -55,17 +55,6 @@ def gradient_of_inverse(device: str) -> Any:
     return x.grad
 
 
-@fault(FUNCTIONS, fix="4c16dd05")
-def gradient_of_a_matrix_norm(device: str) -> Any:
-    """`torch.linalg.matrix_norm` has no gradient
-
-    A kernel with no derivative replaces torch's composition.
-    """
-    x = torch.tensor([[2.0, 1], [0.5, 3]]).to(device).requires_grad_()
-    (torch.linalg.matrix_norm(x) + x.sum()).backward()
-    return x.grad
-
-
 @fault(FUNCTIONS, fix="ab405cfa")
 def gradient_of_nanmean(device: str) -> Any:
     """`nanmean` has no gradient
@@ -94,7 +83,7 @@ def gradient_over_a_named_dimension(device: str) -> Any:
 def gradient_of_the_target_of_kl_div(device: str) -> Any:
     """`kl_div` gives its target no gradient
 
-    The target is declared not to be differentiable.
+    The target is declared not to be differentiable. The oldest releases raise for it.
     """
     guess = torch.tensor([-1.0, -2]).to(device).requires_grad_()
     target = torch.tensor([0.2, 0.8]).to(device).requires_grad_()
@@ -106,7 +95,7 @@ def gradient_of_the_target_of_kl_div(device: str) -> Any:
 def gradient_of_the_target_of_bce_with_logits(device: str) -> Any:
     """`binary_cross_entropy_with_logits` gives its target no gradient
 
-    The target is declared not to be differentiable.
+    The target is declared not to be differentiable. The oldest releases raise for it.
     """
     logits = torch.tensor([-1.0, 2]).to(device).requires_grad_()
     target = torch.tensor([0.2, 0.8]).to(device).requires_grad_()

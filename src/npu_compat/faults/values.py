@@ -13,6 +13,7 @@ def fused_adamw_after_an_overflow(device: str) -> Any:
     """Fused AdamW steps on overflowed and scaled gradients
 
     The kernel reads neither `grad_scale` nor `found_inf`, which a gradient scaler leaves to it.
+    2.4.0 has no kernel, and its fallback to the CPU raises.
     """
     weight = torch.ones(2).to(device).requires_grad_()
     optimizer, scaler = torch.optim.AdamW([weight], fused=True), torch.amp.GradScaler(device)

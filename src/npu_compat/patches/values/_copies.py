@@ -18,14 +18,12 @@ TABLE = Table()
 _KEEPS_ITS_DTYPE = any_of(*(OneOf("dtype", (it,)) & Operand("self", it) for it in DTYPES))
 #: Unpatched, such a call works, as its layout is ignored. A real copy would be refused.
 _IS_CHANNELS_LAST = OneOf("memory_format", ("channels_last", "channels_last_3d"))
+_MUST_COPY = OneOf("copy", (True,)) & _KEEPS_ITS_DTYPE & ~_IS_CHANNELS_LAST
 
 
-@TABLE.wrapper(
-    "to.dtype",
-    OneOf("copy", (True,)) & _KEEPS_ITS_DTYPE & ~_IS_CHANNELS_LAST,
-    WRONG,
-    shown_by=values.a_cast_that_must_copy,
-)
+@TABLE.wrapper("to.dtype", _MUST_COPY, WRONG, shown_by=values.a_cast_that_must_copy)
+# There, the kernel above autograd does not call the device's.
+@TABLE.wrapper("to.dtype", _MUST_COPY, WRONG, above_autograd=True, releases="<2.2")
 def as_composed(operator: OpOverload, original: object, /, *args: Any, **kwargs: Any) -> Any:
     """As stock torch composes it."""
     return kernels.as_composed(operator, *args, **kwargs)
