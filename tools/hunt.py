@@ -21,14 +21,22 @@ import generate
 from kernel_pages import HUNT
 from outcomes import ROOT
 
-RELEASES = ["2.6.0", "2.7.1", "2.7.1.post4", "2.10.0.post4", "2.13.0"]
+#: Some kernels ask for CANN's version, so each release gets the one that it came out with.
+CANN = {
+    "2.6.0": "8.2.RC1",
+    "2.7.1": "8.3.RC1",
+    "2.7.1.post4": "9.0.0",
+    "2.10.0.post4": "9.1.0",
+    "2.13.0": "9.1.0",
+}
 EVERY_SUBJECT = ".*"
 
 
-def run(arguments: argparse.Namespace, python: object) -> dict[str, Any]:
+def run(arguments: argparse.Namespace, release: str, python: object) -> dict[str, Any]:
     script = ROOT / "tests/samples/run_hunt.py"
     command = [python, "-m", "npu_compat", "simulate", python, script, arguments.subjects]
-    variables = {**os.environ, "NPU_COMPAT": arguments.patches}
+    cann = CANN.get(release, max(CANN.values()))
+    variables = {**os.environ, "NPU_COMPAT": arguments.patches, "NPU_COMPAT_SIM_CANN": cann}
     done = subprocess.run(list(map(str, command)), env=variables, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
@@ -44,7 +52,7 @@ def record(release: str, found: dict[str, Any]) -> None:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("releases", nargs="*", metavar="RELEASE", default=RELEASES)
+    parser.add_argument("releases", nargs="*", metavar="RELEASE", default=list(CANN))
     parser.add_argument(
         "--subjects", default=EVERY_SUBJECT, metavar="PATTERN", help=r"such as 'var|optim\..*'"
     )
@@ -61,7 +69,7 @@ def main() -> int:
     is_recorded = (arguments.subjects, arguments.patches) == (EVERY_SUBJECT, "off")
     status = 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = pool.map(functools.partial(run, arguments), pythons)
+        results = pool.map(functools.partial(run, arguments), arguments.releases, pythons)
         for release, found in zip(arguments.releases, results):
             print(f"torch_npu {release}: {found['counts']}")
             print(*found["unexplained"], *(found["others"] if arguments.all else []), sep="\n")

@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import subprocess
+import sys
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Optional
@@ -26,8 +27,10 @@ def run(python: object, patches: str) -> Fates:
     script = ROOT / "tests/samples/run_all.py"
     command = [python, "-m", "npu_compat", "simulate", "--kernels", python, script]
     variables = {**os.environ, "NPU_COMPAT": patches}
-    printed = subprocess.check_output(list(map(str, command)), env=variables)
-    fates: Fates = json.loads(printed.splitlines()[-1])  # torch_npu prints its warnings first.
+    done = subprocess.run(list(map(str, command)), env=variables, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    fates: Fates = json.loads(done.stdout.splitlines()[-1])  # torch_npu prints its warnings first.
     return fates
 
 

@@ -17,6 +17,9 @@ FIRST = {
     "a filled diagonal": lambda x: (x * 2).fill_diagonal_(-1),
     "a diagonal that wraps": lambda x: x.repeat(3, 1).fill_diagonal_(5, wrap=True),
     "slogdet": lambda x: torch.slogdet(x)[1],
+    "slogdet with strides": lambda x: torch.slogdet(x.t())[1],
+    "linalg.slogdet with strides": lambda x: torch.linalg.slogdet(x.t())[1],
+    "det with strides": lambda x: torch.linalg.det(x.t()),
     "inverse": torch.inverse,
     "a solve": lambda x: torch.linalg.solve(x.t(), x[0] + 1),
 }

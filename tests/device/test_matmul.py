@@ -33,6 +33,21 @@ def test_a_contiguous_gradient_is_not_scrambled():
     torch.testing.assert_close(gradients("npu", SHAPES[2], is_transposed=False), expected)
 
 
+@pytest.mark.with_kernels
+def test_the_gradient_of_a_penalty_is_the_cpus():
+    def second(device, shapes):
+        torch.manual_seed(0)
+        operands = [torch.randn(it).to(device).requires_grad_() for it in shapes]
+        loss = torch.matmul(*operands).sin().sum()
+        slopes = torch.autograd.grad(loss, operands, create_graph=True)
+        penalty = sum(slope.square().sum() for slope in slopes)
+        return [gradient.cpu() for gradient in torch.autograd.grad(penalty, operands)]
+
+    for shapes in SHAPES:
+        actual, expected = second("npu", shapes), second("cpu", shapes)
+        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
+
+
 @pytest.mark.guards_against_harm
 def test_the_products_of_a_layer_and_of_attention_never_enter_python():
     torch.autograd.set_multithreading_enabled(False)

@@ -70,6 +70,7 @@ CASES = {
     ),
     "a shift of a conjugate": lambda it: torch.fft.ifftshift(lower(it).conj()).resolve_conj(),
     "repeats of a negation": lambda it: lower(it).conj().imag.repeat_interleave(on(it, [1, 2]), 0),
+    "slogdet of a negation": lambda it: torch.slogdet(grid(it)[:, 1:]._neg_view()).sign,
     "a transform of columns": lambda it: torch.fft.ifft(lower(it)[..., None], dim=0),
     "argmin": lambda it: grid(it).argmin(keepdim=True),
     "argmax into nothing": into_nothing(

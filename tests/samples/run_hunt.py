@@ -9,12 +9,7 @@ from collections import Counter, defaultdict
 import hunt
 import in_forks
 import torch
-import torch_npu
 from hunt.explained import explanation_of
-
-#: Some kernels ask for CANN's version. These are the ones that the releases came out with.
-CANN = {"2.6.0": "8.2.RC1", "2.7.1": "8.3.RC1", "2.7.1.post4": "9.0.0"}
-NEWEST_CANN = "9.1.0"
 
 
 def search(name, variant=None):
@@ -40,7 +35,9 @@ def summary(by_subject):
     for name, of_subject in by_subject.items():
         found["counts"].update(of_subject["counts"])
         for verdict, variant, dtype, detail, case in of_subject["notes"]:
-            explanation = explanation_of(name, variant) if verdict == "wrong" else verdict
+            explanation = (
+                explanation_of(name, f"{variant}, {dtype}") if verdict == "wrong" else verdict
+            )
             line = f"{name}, {variant}, {dtype}: {explanation or 'wrong'}: {detail} | {case}"
             found["others" if explanation else "unexplained"].append(line)
             if verdict == "wrong":
@@ -49,10 +46,9 @@ def summary(by_subject):
 
 
 if __name__ == "__main__":
-    cann = os.environ["NPU_COMPAT_SIM_CANN"] = CANN.get(torch_npu.__version__, NEWEST_CANN)
     in_forks.prepare()
     names = [name for name in hunt.SUBJECTS if re.fullmatch(sys.argv[1], name)]
     if not names:
         sys.exit(f"no subject matches {sys.argv[1]!r}")
     found = summary(in_forks.answers(search, names, by_variant))
-    print("", json.dumps({"cann": cann, **found}), sep="\n")
+    print("", json.dumps({"cann": os.environ["NPU_COMPAT_SIM_CANN"], **found}), sep="\n")

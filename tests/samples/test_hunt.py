@@ -25,13 +25,14 @@ NOT_HUNTED = r".*\.(\w*names\w*|[dD]imname\w*|dim_DimnameList|out)"
 
 @pytest.mark.parametrize("part", range(PARTS))
 def test_it_finds_what_is_recorded_and_explains_it(part):
-    wrong = RECORDED[torch_npu.__version__]["wrong"]
+    wrong, cann = (RECORDED[torch_npu.__version__][field] for field in ("wrong", "cann"))
     chance = random.Random(torch.__version__)
     seeded = chance.sample(sorted(hunt.SUBJECTS), SEEDED_SUBJECTS)
     seeded += chance.sample(sorted(wrong), SEEDED_SUBJECTS // 2)
     names = sorted(set(seeded))[part::PARTS]
     script = Path(__file__).with_name("run_hunt.py")
-    command = ["env", "NPU_COMPAT=off", sys.executable, script, "|".join(map(re.escape, names))]
+    variables = ["NPU_COMPAT=off", f"NPU_COMPAT_SIM_CANN={cann}"]
+    command = ["env", *variables, sys.executable, script, "|".join(map(re.escape, names))]
     found = json.loads(subprocess.check_output(command).splitlines()[-1])
     assert found["unexplained"] == []
     assert found["wrong"] == {name: wrong[name] for name in names if name in wrong}
@@ -40,7 +41,7 @@ def test_it_finds_what_is_recorded_and_explains_it(part):
 
 def test_each_explanation_accounts_for_something_on_some_release():
     used = {
-        explained.explanation_of(subject, case.rpartition(", ")[0])
+        explained.explanation_of(subject, case)
         for found in RECORDED.values()
         for subject, cases in found["wrong"].items()
         for case in cases.split("; ")

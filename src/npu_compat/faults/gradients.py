@@ -13,7 +13,7 @@ def gradient_of_a_matrix_times_a_batch(device: str) -> Any:
     """The gradient of a matrix that multiplies a batch is scrambled
 
     The samples' gradients are laid side by side with a `view`, and the batch's axis is not moved
-    first.
+    first. The second gradient is wrong for the same reason.
     """
     weight = torch.ones(2, 3).to(device).requires_grad_()
     batch = torch.arange(24.0).view(2, 3, 4).to(device)
@@ -125,8 +125,8 @@ def gradient_of_a_solve_with_a_transposed_matrix(device: str) -> Any:
     """`linalg.solve` gives a wrong gradient if its matrix is not contiguous
 
     torch factors the transpose of a contiguous matrix, and backward asks again whether it was one.
-    The fallback runs forward on a contiguous copy on the CPU, so the two disagree. On older
-    releases the same holds for `linalg.det` of a singular matrix.
+    The fallback runs forward on a contiguous copy on the CPU, so the two disagree. The same can
+    hold for `linalg.det` and `linalg.slogdet`.
     """
     x = torch.tensor([[2.0, 1], [0.5, 3]]).to(device).requires_grad_()
     torch.linalg.solve(x.t(), torch.tensor([1.0, 2]).to(device)).sum().backward()

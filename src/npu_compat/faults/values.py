@@ -136,7 +136,8 @@ def shift_of_a_conjugate(device: str) -> Any:
 def repeats_of_a_negated_view(device: str) -> Any:
     """`repeat_interleave` loses the sign of a negated view
 
-    torch leaves that bit to the steps of its composition, which this kernel replaces.
+    torch leaves that bit to the steps of its composition, which this kernel replaces. The same
+    holds for `torch.slogdet`.
     """
     return torch.tensor([1j, 2j]).to(device).conj().imag.repeat_interleave(2)
 

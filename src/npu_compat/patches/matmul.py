@@ -54,9 +54,16 @@ def _with_the_axis_moved(
     return left_grad, original(grad, left, right, [False, True])[1] if is_needed[1] else None
 
 
+def _by_its_formula(_: object, *args: Any) -> Any:
+    """By its formula, as torch_npu's second gradient would call the kernel directly."""
+    from npu_compat.helpers import gradients
+
+    return gradients.matmul_backward(*args)
+
+
 @functools.cache
 def _mends() -> Table:
-    from npu_compat.conditions import Operand
+    from npu_compat.conditions import ANY, Operand
     from npu_compat.helpers.mends import WRONG, Table
 
     is_folded = ~Operand("self", traits="batched") & Operand("other", least_dimensions=3)
@@ -65,6 +72,8 @@ def _mends() -> Table:
     when = Operand("grad") & is_folded & (is_scrambled | cannot_be_viewed)
     table = Table()
     table.wrapper("matmul_backward", when, WRONG)(_with_the_axis_moved)
+    is_differentiated = when & Operand(ANY, traits="wanting_a_gradient")
+    table.formula("matmul_backward", is_differentiated, WRONG, above_autograd=True)(_by_its_formula)
     return table
 
 

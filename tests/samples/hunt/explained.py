@@ -7,7 +7,7 @@ from npu_compat.faults import errors, forms, gradients, values
 ANY = ".*"
 BITS = "(conjugate|negative) bit"
 #: A fault of docs/faults.md, or why the difference is none; and patterns for subjects and variants.
-#: The first row that matches counts.
+#: A variant may be followed by a dtype. The first row that matches counts.
 EXPLAINED = [
     (
         gradients.forward_gradient_of_repeat_interleave,
@@ -22,6 +22,7 @@ EXPLAINED = [
         r".*(with_logits|repeat_interleave|kl_div|renorm|conv_tbc|affine_grid).*",
         "second gradients",
     ),
+    (values.repeats_of_a_negated_view, ".*repeat_interleave.*|aten.slogdet", BITS),
     (gradients.gradient_of_a_matrix_times_a_batch, "aten.matmul", ANY),
     (gradients.gradient_through_a_filled_diagonal, "aten.fill_diagonal_", ANY),
     (gradients.gradient_of_slogdet, "aten.slogdet", ANY),
@@ -39,15 +40,13 @@ EXPLAINED = [
     (values.a_number_over_small_integers, "pairs.(div|true_divide|/)", "(number|CPU 0-d) and .*"),
     (values.triangular_solve_of_a_conjugate, "linalg.solve_triangular", BITS),
     (values.shift_of_a_conjugate, ".*fftshift", BITS),
-    (values.repeats_of_a_negated_view, ".*repeat_interleave.*", BITS),
     (values.gelu_that_must_be_exact, "nn.functional.gelu", ANY),
     (forms.variance_into_an_empty_tensor, "var|std", "out that is empty"),
     (
         forms.magnitude_of_complex_numbers,
         r"abs|.*l1_loss|linalg\.norm.*|(var|std)(_mean)?",
-        "conjugate bit",
+        ".*, complex64",
     ),
-    (forms.magnitude_of_complex_numbers, r"linalg\.norm.*", "plain"),
     (values.variance_with_a_fractional_correction, "(var|std)(_mean)?", ANY),
     (forms.a_cast_to_float64, "to|double|float_power", ANY),
     (forms.indices_of_pooling, ".*max_pool.d", ANY),
@@ -61,8 +60,8 @@ EXPLAINED = [
     (errors.softmax_into_an_empty_tensor, r".*softmax.*|linalg\.svd.*", "out that is empty"),
     ("`channels_last` is ignored, and the tensor itself is given", "float", "side effects"),
     (
-        "the statistics that only backward reads are in float32, and are not empty in eval",
-        "_?native_batch_norm.*",
+        "the statistics that only backward reads have another dtype, or are not empty in eval",
+        "_?native_(batch|group)_norm.*",
         ANY,
     ),
     (
@@ -78,8 +77,10 @@ EXPLAINED = [
 ]
 
 
-def explanation_of(subject, variant):
+def explanation_of(subject, case):
+    """`case` is a variant and a dtype, such as "strides, float32"."""
     for explanation, subjects, variants in EXPLAINED:
-        if re.fullmatch(subjects, subject, re.VERBOSE) and re.fullmatch(variants, variant):
+        is_of_the_variant = re.fullmatch(rf"({variants})(, \w+)?", case)
+        if is_of_the_variant and re.fullmatch(subjects, subject, re.VERBOSE):
             return getattr(explanation, "__name__", explanation)
     return None

@@ -1,4 +1,4 @@
-"""The cases in which the CPU's result is no measure, and why."""
+"""The cases that have no result to compare, mostly as the CPU's is no measure."""
 
 import re
 
@@ -21,6 +21,10 @@ PASSED_OVER = {
         "expanded",
     ),
     "an expanded matrix is singular": (r"linalg\.(inv|solve|tensor).*", "expanded"),
+    "older releases read an NPU's descriptor from the CPU's storage, and may or may not crash": (
+        r"pairs\.__i?[lr]shift__",
+        "tensor and CPU 0-d",
+    ),
     "the CPU's fails `gradgradcheck`": (r"aten\._weight_norm.*", "second gradients"),
     "the CPU gives empty attention the shape of the query, and does not broadcast it": (
         r".*scaled_dot_product_attention",

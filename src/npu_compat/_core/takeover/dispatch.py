@@ -14,6 +14,8 @@ DEVICE = "PrivateUse1"
 AUTOGRAD = "AutogradPrivateUse1"
 #: It is in the place from which each of our own kernels, and the simulator's, is registered.
 OURS = "npu_compat"
+#: Some torches drop the file of a kernel in Python. Only ours then have no line either.
+_OURS_IN_PYTHON = "registered at /dev/null:0"
 #: Every release composes this one above autograd, and has no derivative for it.
 _COMPOSED_BY_TORCH_NPU = "aten::contiguous"
 
@@ -55,7 +57,8 @@ def _places(target: str, key: str) -> set[str]:
     for line in _torch()._C._dispatch_dump(target).splitlines():
         heading, _, rest = line.partition(": ")
         place = rest.partition(" :: ")[0]
-        if heading.removesuffix(" (inactive)") == key and OURS not in place:
+        is_ours = OURS in place or place == _OURS_IN_PYTHON
+        if heading.removesuffix(" (inactive)") == key and not is_ours:
             places.add(place)
     return places
 

@@ -10,7 +10,7 @@ x.grad  # All 3, and the diagonal should be 0.
 |---|---|
 | `fill_diagonal_` | The gradient flows to what was overwritten. |
 | `torch.slogdet`, and on older releases `torch.inverse` | There is no gradient. |
-| `linalg.solve` and `linalg.det` of a matrix that is not contiguous | On older releases, the gradient is wrong. |
+| `linalg.solve`, `det` and `slogdet` of a matrix that is not contiguous | On older releases, the gradient is wrong. |
 | A second gradient, as in a gradient penalty, through dropout, `binary_cross_entropy_with_logits`, `l1_loss`, `kl_div`, `repeat_interleave`, `renorm`, `affine_grid` or `conv_tbc` | That term is left out. |
 
 **Cause.** torch_npu replaces operators that torch composes of others, and gives its kernels no

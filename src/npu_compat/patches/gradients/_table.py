@@ -38,7 +38,7 @@ def as_composed(operator: OpOverload, original: object, /, *args: Any, **kwargs:
 
 
 @TABLE.wrapper(
-    "_linalg_solve_ex _linalg_det",
+    "_linalg_solve_ex _linalg_det _linalg_slogdet",
     Operand("A", traits="non_contiguous"),
     WRONG,
     above_autograd=True,

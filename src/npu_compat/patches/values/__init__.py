@@ -13,7 +13,7 @@ x[x[:, 0] > 0, [1]] = 1.0  # It selects nothing, and fills a whole column.
 | `var` and `std` with a fractional `correction` | The fraction is dropped, or an empty `out` stays empty. |
 | A number divided by small integers, and `fmod` of integers by a fraction | The number, or the result, is cut to their dtype. |
 | `randint` of booleans, and `random_()` of small integers | Three in four are true, and the largest value never comes. |
-| `linalg.solve_triangular`, `fftshift` and `repeat_interleave` of a conjugated or negated view | The sign is lost. |
+| `linalg.solve_triangular`, `slogdet`, `fftshift` and `repeat_interleave` of a conjugated or negated view | The sign is lost. |
 | A Fourier transform, if the last axis has one element | It gives its input back. |
 | `argmax` and `argmin` with `keepdim` and no `dim`, `_foreach_norm`, and `isin(out=)` | The shape is wrong. |
 | `>>` of two dtypes or shapes | The dtype is the left operand's, which cannot broadcast. |

@@ -43,7 +43,7 @@ def with_the_device_named(_: OpOverload, original: Function, x: Tensor, **option
 @TABLE.wrapper(
     """
     linalg_solve_triangular linalg_solve_triangular.out fft_fftshift fft_ifftshift
-    repeat_interleave.self_int repeat_interleave.self_Tensor
+    repeat_interleave.self_int repeat_interleave.self_Tensor slogdet
     """,
     Operand(ANY, traits="conjugated") | Operand(ANY, traits="negated"),
     WRONG,
