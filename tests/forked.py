@@ -81,7 +81,7 @@ def patches(request):
 def disable(name):
     """Keep a patch from doing anything, even where a test applies it or starts another Python."""
     patches = catalogue.everything()
-    patches[name] = patches[name]._replace(edits=tuple, mends=None, on_import={})
+    patches[name] = patches[name]._replace(edits=tuple, edits_after={}, mends=None, on_import={})
     os.environ["DISABLED_PATCH"] = name
 
 

@@ -60,7 +60,7 @@ ON_THE_DEVICE = {
     "complex norm": lambda x: x(8, dtype=COMPLEX).detach().norm(),
     "float64 roll": lambda x: x(5, dtype=DOUBLE).roll(2),
     "float64 masked_fill": lambda x: x(2, dtype=DOUBLE).masked_fill(x.of(True, False), 0.1),
-    "a Fourier transform": lambda x: torch.fft.rfft(x(8)).abs().double(),
+    "a Fourier transform": lambda x: torch.fft.rfft(x(8)).abs(),
     "foreach": lambda x: tuple(torch._foreach_div([x(2, dtype=DOUBLE).detach()], [3])),
     "logit of integers": lambda x: x.of(0, 1).logit(0.1),
     "max of int32": lambda x: tuple(x(3, 4, dtype=torch.int32).max(1)),

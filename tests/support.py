@@ -192,7 +192,7 @@ def files_entered_by(work):
         work()
     finally:
         sys.setprofile(None)
-    of_the_simulator = r"/simulator/|/helpers/(gradients|kernels)"
+    of_the_simulator = r"/simulator/|/helpers/(caller|gradients|kernels)|/takeover/dispatch"
     return {it for it in files if "/npu_compat/" in it and not re.search(of_the_simulator, it)}
 
 

@@ -9,6 +9,7 @@ or releases lack it. Dtypes and memory formats have torch's names. Nothing here 
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,12 +23,11 @@ MOST_DIMENSIONS = 64
 
 FLOATS = "float32 float16 bfloat16"
 INTEGERS = "int64 int32 int16 int8 uint8"
+UNSIGNED = "uint16 uint32 uint64"
+FLOAT8 = "float8_e4m3fn float8_e5m2"
 COMPLEX = "complex32 complex64 complex128"
 #: Those that torch_npu can hold. They may be named even where torch is too old to have them.
-DTYPES = tuple(
-    f"""{FLOATS} float64 {INTEGERS} uint16 uint32 uint64 bool {COMPLEX}
-    float8_e4m3fn float8_e5m2""".split()
-)
+DTYPES = tuple(f"{FLOATS} float64 {INTEGERS} {UNSIGNED} bool {COMPLEX} {FLOAT8}".split())
 
 
 @dataclass
@@ -186,6 +186,15 @@ class Not(Condition):
         return f"not ({self.part})"
 
 
+def _has_a_tangent(tensor: Any) -> bool:
+    """Below autograd it has none, and to ask would raise."""
+    torch: Any = sys.modules["torch"]
+    autograd = torch._C.DispatchKey.AutogradFunctionality
+    if not torch.is_tensor(tensor) or torch._C._dispatch_tls_is_dispatch_key_excluded(autograd):
+        return False
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
 #: What `Operand` can ask of a tensor. _core/takeover/gate.cpp has the same names.
 TRAITS: dict[str, Callable[[Any, Call], bool]] = {
     "on_npu": lambda tensor, _: tensor.device.type == "npu",
@@ -196,6 +205,8 @@ TRAITS: dict[str, Callable[[Any, Call], bool]] = {
     "empty": lambda tensor, _: any(size == 0 for size in tensor.shape),
     "batched": lambda tensor, _: any(size != 1 for size in tensor.shape[:-2]),
     "wanting_a_gradient": lambda tensor, call: tensor.requires_grad and call.records_gradients,
+    "having_a_tangent": lambda tensor, _: _has_a_tangent(tensor),
+    "without_memory": lambda tensor, _: tensor._is_zerotensor(),
 }
 
 

@@ -89,6 +89,10 @@ class Patch(NamedTuple):
     needs_torch: str = ""
     #: Gives a `helpers.mends.Table`, without torch. Its kernels go in as the device starts.
     mends: Optional[Callable[[], Any]] = None
+    #: By a module's name, what gives more edits once that has been imported.
+    edits_after: Mapping[str, Callable[[], Iterable[Edit]]] = {}
+    #: Whether the fault gives a wrong result, or loses or leaks data. `status` leads with those.
+    mends_wrong_results: bool = False
 
 
 class NotApplicable(Exception):
@@ -108,10 +112,14 @@ def setting(name: str) -> str:
     return os.environ.get(name, "").strip().strip("\"'").strip()
 
 
-def warn(message: str) -> None:
-    """Warn without ever raising, even under `-W error`."""
+def warn(message: str, where: str = "") -> None:
+    """Warn without ever raising, even under `-W error`. `where` is a `file:line` to blame."""
     try:
-        warnings.warn(f"npu-compat: {message}", RuntimeWarning, stacklevel=2)
+        if where:
+            file, _, line = where.rpartition(":")
+            warnings.warn_explicit(f"npu-compat: {message}", RuntimeWarning, file, int(line))
+        else:
+            warnings.warn(f"npu-compat: {message}", RuntimeWarning, stacklevel=2)
     except RuntimeWarning as warning:
         print(warning, file=sys.stderr)
 

@@ -15,7 +15,7 @@ def test_channels_last_3d():
 
 
 @pytest.mark.parametrize("move", [lambda it: it.to("npu"), lambda it: it.npu()])
-def test_a_cast_weight_of_the_users_is_not_called(move):
+def test_a_cast_weight_that_is_not_meant_for_a_device_is_passed_over(move):
     class Layer(nn.Linear):
         def cast_weight(self, like):
             return self.weight.to(like.dtype)
@@ -33,6 +33,27 @@ def test_torch_npu_still_chooses_the_weights_formats():
     patched = formats()
     npu_compat.revert()
     assert patched == formats() and len(set(patched)) > 1
+
+
+@pytest.mark.guards_against_harm
+@pytest.mark.parametrize("move", [lambda it: it.to("npu"), lambda it: it.npu()])
+def test_a_cast_weight_that_steers_torch_npu_is_called_in_its_place(move):
+    class Unformatted(nn.Sequential):
+        def cast_weight(self, device):
+            devices.append(device.type)
+
+    devices = []
+    torch.npu.config.allow_internal_format = True
+    torch.npu.set_compile_mode(jit_compile=True)
+    steered, other = move(nn.Sequential(Unformatted(nn.Conv2d(16, 16, 3)), nn.Conv2d(16, 16, 3)))
+    assert devices == ["npu"] and format_of(steered[0].weight) != format_of(other.weight)
+
+
+@pytest.mark.guards_against_harm
+def test_channels_last_still_leaves_five_dimensions_alone():
+    model = nn.Sequential(nn.Conv2d(2, 2, 2), nn.Conv3d(2, 2, 2))
+    model.to(memory_format=torch.channels_last)
+    assert [layer.weight.is_contiguous() for layer in model] == [False, True]
 
 
 def test_type_keeps_the_device_and_compiles():

@@ -1,7 +1,12 @@
+import copy
+import functools
+import gc
+import random
+
 import pytest
 import torch
 import torch_npu.optim
-from support import counting, our_warnings
+from support import counting
 
 import npu_compat
 
@@ -102,14 +107,78 @@ def test_a_parameter_with_no_gradient_and_its_state_stay_as_they_are(name):
     assert (snapshot(unused), unused.grad) == (before[1], None)
 
 
-def test_a_parameter_that_the_buffer_has_no_room_for_gives_a_warning():
+#: By a fused optimizer, stock torch's and the options on which they agree.
+STOCK = {
+    "NpuFusedSGD": ("SGD", {"momentum": 0.9, "dampening": 0.2, "weight_decay": 0.1}),
+    "NpuFusedAdam": ("Adam", {"weight_decay": 0.1}),
+    "NpuFusedAdamW": ("AdamW", {"weight_decay": 0.1, "amsgrad": True}),
+    "NpuFusedRMSprop": ("RMSprop", {"momentum": 0.5}),
+    "NpuFusedAdadelta": ("Adadelta", {}),
+}
+
+
+def irregular_job(make_optimizer, device, seed):
+    """Parameters come late, sit out and swap gradients; a group is added, and a state loaded."""
+    chance, numbers = random.Random(seed), torch.Generator().manual_seed(seed)
+    flat = torch.randn(24, generator=numbers).to(device)
+    weights = [torch.nn.Parameter(part.view(2, 3)) for part in flat.split(6)]
+    optimizer = make_optimizer(weights[:3])
+    for step in range(8):
+        if step == 3:
+            optimizer.add_param_group({"params": weights[3:], "lr": 0.05})
+            earlier = copy.deepcopy(optimizer.state_dict())
+        if step == 6:
+            optimizer.load_state_dict(earlier)
+        for weight in weights:
+            slope = torch.randn(2, 3, generator=numbers).to(device)
+            if chance.random() < 0.3 and weight is not weights[0]:
+                weight.grad = None
+            elif weight.grad is None:
+                weight.grad = slope
+            else:
+                weight.grad.copy_(slope)
+        first, second = chance.sample(weights, 2)
+        if first.grad is not None and second.grad is not None:
+            first.grad, second.grad = second.grad, first.grad
+        optimizer.step()
+    return [weight.detach().cpu() for weight in weights]
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_an_irregular_job_ends_where_it_does_with_stock_torch(name):
+    stock, options = STOCK[name]
+    for seed in range(6):
+        actual, expected = (
+            irregular_job(functools.partial(kind, lr=0.1, **options), device, seed)
+            for kind, device in [
+                (getattr(torch_npu.optim, name), "npu"),
+                (getattr(torch.optim, stock), "cpu"),
+            ]
+        )
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_late_parameter_is_unscaled_clipped_and_stepped(name):
+    weights, scaler = parameters(), torch.npu.amp.GradScaler()
+    optimizer = getattr(torch_npu.optim, name)(weights, lr=0.1)
+    for used, norm in (weights[:1], 6**0.5), (weights[1:], 2):
+        scaler.scale(sum(it.sum() for it in used)).backward()
+        scaler.unscale_(optimizer)
+        assert optimizer.clip_grad_norm_fused_(100).item() == pytest.approx(norm)
+        scaler.step(optimizer)
+        scaler.update()
+        drop_gradients(optimizer, weights)
+    assert all((weight < 0.5).all() for weight in weights)
+
+
+def test_weights_outlive_their_optimizer():
     weights = parameters()
-    optimizer = torch_npu.optim.NpuFusedSGD(weights, lr=0.1)
-    with our_warnings() as messages:
-        for used in weights[:1], weights:
-            loss_of(used).backward()
-            optimizer.step()
-    assert len(messages) == 1 and "had no gradient at its first step" in messages[0]
+    loss_of(weights).backward()
+    torch_npu.optim.NpuFusedSGD(weights, lr=0.25).step()
+    gc.collect()
+    others = [torch.full([10], 7.0).npu() for _ in range(20)]
+    assert others and [weight.unique().tolist() for weight in weights] == [[0.75], [0.75]]
 
 
 @pytest.mark.guards_against_harm

@@ -1,6 +1,9 @@
 import pytest
 import torch
+import torch_npu
 from support import files_entered_by
+from torch.autograd import forward_ad
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from npu_compat import simulator
 
@@ -70,6 +73,86 @@ def test_a_penalty_goes_through_the_mask_that_dropout_used(dtype):
     assert set(dropped.tolist()) == {0, 4}
     assert slope.tolist() == second.tolist() == (8 * dropped).tolist()
     assert simulator.unchecked() == []
+
+
+FORWARD = {
+    **FIRST,
+    **{name: SECOND[name] for name in SECOND if name not in ("affine_grid", "conv_tbc")},
+    "a cast": lambda x: x.half().double().float(),
+    "a product": lambda x: F.linear(x, x) @ x,
+    "softmax": lambda x: x.half().softmax(1, torch.float32),
+    "a transform": lambda x: torch.fft.irfft(torch.fft.rfft(x)),
+    "attention": lambda x: F.scaled_dot_product_attention(*[x[None, None]] * 3, x > -9),
+}
+
+
+def by_dual_numbers(function, x, tangent):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(x, tangent))).tangent
+
+
+@pytest.mark.either_way
+@pytest.mark.parametrize("by_torch_func", [False, True])
+def test_each_forward_gradient_is_the_cpus(by_torch_func):
+    for name, function in FORWARD.items():
+
+        def tangent(device, function=function):
+            x = numbers(device, 3, 3).detach()
+            with sdpa_kernel(SDPBackend.MATH):
+                if by_torch_func:
+                    return torch.func.jvp(function, (x,), (x.cos(),))[1].cpu()
+                return by_dual_numbers(function, x, x.cos()).cpu()
+
+        torch.testing.assert_close(tangent("npu"), tangent("cpu"), rtol=1e-2, atol=1e-2, msg=name)
+
+
+def test_a_tangent_goes_through_the_mask_that_dropout_used():
+    ones = torch.ones(200).npu()
+    dropped, tangent = torch.func.jvp(F.dropout, (ones,), (ones,))
+    assert set(dropped.tolist()) == {0, 2} and tangent.equal(dropped)
+
+
+@pytest.mark.skipif(torch.__version__ >= "2.13", reason="it has no names for dimensions")
+def test_reductions_over_a_named_dimension_have_gradients():
+    def gradient(device):
+        x = numbers(device, 2, 3)
+        named = x.refine_names("row", "column")
+        parts = [getattr(named, it)("row") for it in ("sum", "mean", "logsumexp", "max", "min")]
+        total = sum((it[0] if isinstance(it, tuple) else it).rename(None).sum() for it in parts)
+        return torch.autograd.grad(total, x)[0].rename(None).cpu()
+
+    torch.testing.assert_close(gradient("npu"), gradient("cpu"))
+
+
+@pytest.mark.either_way
+def test_add_rms_norm_has_the_gradient_of_its_formula():
+    def gradients(device):
+        x, residual, weight = operands = [
+            numbers(device, *it) for it in ([2, 16], [1, 2, 16], [16])
+        ]
+        if device == "npu":
+            normalised, _, total = torch_npu.npu_add_rms_norm(x, residual[0], weight, 0.1)
+        else:
+            total = x + residual[0]
+            normalised = F.rms_norm(total, [16], weight, 0.1)
+        return torch.autograd.grad(normalised.sin().sum() + total.square().sum(), operands)
+
+    torch.testing.assert_close(gradients("npu"), gradients("cpu"), check_device=False)
+
+
+@pytest.mark.parametrize(
+    "fused",
+    [
+        lambda x: F.scaled_dot_product_attention(x, x, x),
+        lambda x: torch_npu.npu_rms_norm(x, x[0, 0, 0].detach())[0],
+    ],
+)
+def test_a_second_gradient_that_cannot_be_had_raises(fused):
+    x = numbers("npu", 1, 1, 2, 16)
+    (slope,) = torch.autograd.grad(fused(x).square().sum(), x, create_graph=True)
+    (slope.detach() * x).sum().backward()
+    with pytest.raises(RuntimeError, match="has no derivative for npu::"):
+        (slope.square().sum() + x.sum()).backward()
 
 
 @pytest.mark.guards_against_harm

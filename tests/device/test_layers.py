@@ -1,3 +1,5 @@
+import inspect
+
 import pytest
 import torch
 from torch import nn
@@ -46,3 +48,42 @@ def test_sync_batch_norm_evaluates_on_the_cpu_and_as_before_on_the_npu():
     patched = layer.to("npu")(inputs.npu()).tolist()
     npu_compat.revert()
     assert layer(inputs.npu()).tolist() == patched
+
+
+@pytest.mark.guards_against_harm
+@pytest.mark.skipif(
+    "input1" not in inspect.signature(nn.LSTM.forward).parameters, reason="it has stock's name"
+)
+def test_torch_npus_name_for_the_input_is_still_taken():
+    inputs = torch.randn(5, 2, 3).npu()
+    for layer in nn.LSTM(3, 4).npu(), nn.SyncBatchNorm(2).npu():
+        assert layer(input1=inputs)[0].equal(layer(inputs)[0])
+
+
+@pytest.mark.with_kernels
+@pytest.mark.either_way
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+@pytest.mark.parametrize("lengths", [[2, 5, 3], [4, 4, 4]])
+def test_a_packed_sequence_gives_the_cpus_results_and_gradients(kind, lengths):
+    def run(device):
+        torch.manual_seed(0)
+        layer, inputs = kind(3, 4, bidirectional=True), torch.randn(5, 3, 3)
+        inputs = inputs.to(device).requires_grad_()
+        packed = rnn.pack_padded_sequence(inputs, lengths, enforce_sorted=False)
+        outputs, states = layer.to(device)(packed)
+        padded, _ = rnn.pad_packed_sequence(outputs, padding_value=7, total_length=6)
+        return packed.data, padded, states, torch.autograd.grad(padded.square().sum(), inputs)
+
+    torch.testing.assert_close(run("npu"), run("cpu"), check_device=False)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_dropout_comes_between_the_layers(kind):
+    def run(device, dropout, is_training=True):
+        torch.manual_seed(0)
+        layers = kind(3, 4, 3, dropout=dropout, bidirectional=True, batch_first=True)
+        return layers.train(is_training).to(device)(torch.randn(2, 5, 3).to(device))
+
+    torch.testing.assert_close(run("npu", 1.0), run("cpu", 1.0), check_device=False)
+    torch.testing.assert_close(run("npu", 1e-9), run("cpu", 0.0), check_device=False)
+    torch.testing.assert_close(run("npu", 0.5, False), run("cpu", 0.0), check_device=False)

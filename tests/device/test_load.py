@@ -180,7 +180,7 @@ def test_a_legacy_file_tagged_for_cuda_loads_where_it_did(map_location):
 @pytest.mark.parametrize("shape", [(32, 64), (33, 40), (16, 16)])
 @pytest.mark.parametrize("writer", ["", "save"])
 @pytest.mark.parametrize("way", ["legacy", "pickle"])
-def test_it_warns_exactly_if_the_values_were_scrambled_when_saved(shape, writer, way):
+def test_values_that_were_scrambled_when_saved_are_repaired_if_that_is_certain(shape, writer, way):
     def write():
         npu_compat.revert()
         npu_compat.apply(writer)
@@ -193,8 +193,10 @@ def test_it_warns_exactly_if_the_values_were_scrambled_when_saved(shape, writer,
         is_pickle = way == "pickle"
         loaded = pickle.loads(data) if is_pickle else torch.load(io.BytesIO(data), "cpu")
     is_wrong = raw(loaded) != raw(matrix(*shape))
-    assert is_wrong == (not writer and shape != (16, 16))  # One whole tile is its own rows.
+    assert is_wrong == (not writer and is_pickle and shape == (32, 64))  # It has no padding.
     assert ["checkpoint inspect" in it for it in messages] == [True] * is_wrong
+    if not is_pickle:
+        assert_same(torch.load(io.BytesIO(data), "npu:1"), matrix(*shape).to("npu:1"))
 
 
 @pytest.mark.parametrize(

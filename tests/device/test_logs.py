@@ -1,4 +1,5 @@
 import contextlib
+import copy
 import io
 import logging
 import os
@@ -47,3 +48,11 @@ def test_an_uncaught_exception_leaves_standard_output_to_the_program():
     done = python(code, check=False, NPU_COMPAT="logs")
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "results")
     assert "ZeroDivisionError" in done.stderr
+
+
+@pytest.mark.patch("logs")
+def test_a_deep_copy_of_the_environment_answers_for_itself():
+    os.environ["A_SETTING"] = "first"
+    variables = copy.deepcopy(os.environ)
+    variables["A_SETTING"] = "second"
+    assert (variables.get("A_SETTING"), os.environ.get("A_SETTING")) == ("second", "first")

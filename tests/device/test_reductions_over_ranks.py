@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from ranks import on_ranks
-from support import needs_torch
+from support import fractal, matrix, needs_torch
 from torch.distributed import _functional_collectives as functional
 
 pytestmark = [pytest.mark.patch("operators"), pytest.mark.either_way]
@@ -124,3 +124,15 @@ def test_a_rank_lets_its_other_threads_run_while_it_waits_for_its_peers(dtype):
         return totals
 
     assert on_ranks(2, run) == [[2, 2]] * 2
+
+
+@pytest.mark.guards_against_harm  # The releases that lose it are none of CI's.
+def test_a_batched_receive_fills_a_private_format():
+    def exchange(rank):
+        target, peer = fractal(matrix(32, 32) * 0, f"npu:{rank}"), 1 - rank
+        sent = dist.P2POp(dist.isend, matrix(32, 32).npu(), peer)
+        for work in dist.batch_isend_irecv([sent, dist.P2POp(dist.irecv, target, peer)]):
+            work.wait()
+        return target.cpu().equal(matrix(32, 32))
+
+    assert on_ranks(2, exchange) == [True, True]

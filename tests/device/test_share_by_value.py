@@ -29,13 +29,13 @@ pytestmark = pytest.mark.patch("share")
 
 
 def on_machine(**variables):
-    os.environ.update(variables, HOSTCANN_NO_IPC="1")
+    os.environ.update(variables, NPU_COMPAT_SIM_NO_IPC="1")
     return matrix().npu()
 
 
 OBSTACLES = {
-    "driver is 24.1.0": lambda: on_machine(HOSTCANN_DRIVER="24.1.0"),
-    "driver is 25.2.0": lambda: on_machine(HOSTCANN_DRIVER="25.2.0"),
+    "driver is 24.1.0": lambda: on_machine(NPU_COMPAT_SIM_DRIVER="24.1.0"),
+    "driver is 25.2.0": lambda: on_machine(NPU_COMPAT_SIM_DRIVER="25.2.0"),
     "the driver refused": on_machine,
     "refused to export": lambda: on_machine(PYTORCH_NPU_ALLOC_CONF="expandable_segments:True"),
     "private format": lambda: fractal(matrix()),
@@ -77,7 +77,7 @@ import torch, torch_npu
 tensor, pickler = torch.ones(2).npu(), torch.multiprocessing.reducer.ForkingPickler
 assert pickler.loads(pickler.dumps(tensor)).data_ptr() != tensor.data_ptr()
 """  # Some releases read the toolkit's version as they are imported.
-    done = python(code, NPU_COMPAT=patches, HOSTCANN_CANN="8.2.RC1")
+    done = python(code, NPU_COMPAT=patches, NPU_COMPAT_SIM_CANN="8.2.RC1")
     assert "the CANN toolkit is 8.2.RC1, and IPC needs 8.3" in done.stderr
 
 

@@ -71,11 +71,20 @@ CASES = {
     "a shift of a conjugate": lambda it: torch.fft.ifftshift(lower(it).conj()).resolve_conj(),
     "repeats of a negation": lambda it: lower(it).conj().imag.repeat_interleave(on(it, [1, 2]), 0),
     "slogdet of a negation": lambda it: torch.slogdet(grid(it)[:, 1:]._neg_view()).sign,
+    "slogdet of complex numbers": lambda it: tuple(torch.slogdet(lower(it).conj() + 1)),
     "a transform of columns": lambda it: torch.fft.ifft(lower(it)[..., None], dim=0),
     "argmin": lambda it: grid(it).argmin(keepdim=True),
     "argmax into nothing": into_nothing(
         lambda x, out: torch.argmax(x, keepdim=True, out=out), torch.long
     ),
+    "factors of a long list": lambda it: torch._foreach_addcmul(
+        *[[on(it, [1.0])] * 40] * 3, torch.arange(40.0)
+    ),
+    "addcmul of two dtypes": lambda it: torch.addcmul(grid(it).half(), grid(it), on(it, 2.0)),
+    "a loss of two dtypes": lambda it: torch.nn.functional.smooth_l1_loss(
+        grid(it).half(), grid(it) / 3
+    ),
+    "a norm of no rows": lambda it: torch.native_layer_norm(grid(it)[:0], [4], None, None, 1e-5),
     "norms": lambda it: torch._foreach_norm([grid(it), grid(it)[0]]),
 }
 

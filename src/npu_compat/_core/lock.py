@@ -189,6 +189,18 @@ def _missing_patch(name: str, is_chosen: bool) -> Iterator[str]:
         yield f"The patch {name!r} does not exist: install its package, or lock again."
 
 
+def wrong_results_left_by(lock: Lock, patches: Catalogue) -> list[str]:
+    """The default patches that it has off, and that would mend wrong results on its release."""
+    return [
+        name
+        for name, patch in patches.items()
+        if patch.default
+        and patch.mends_wrong_results
+        and name not in lock.choice()
+        and gates.decide(patch, lock.versions["torch_npu"], Request.ON).state == "active"
+    ]
+
+
 def way_out(path: str) -> str:
     return f"To keep your patches and lock again, run `npu-compat lock --update -o {path}`"
 

@@ -6,13 +6,13 @@ import contextlib
 import dataclasses
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import _npu_compat_hook as hook
 
 from .. import plugin
-from ..plugin import Edit, Kernel, Patch
+from ..plugin import AttributeEdit, Edit, Kernel, Patch
 from . import device, gates, targets
 from .edits import InstalledEdit, remove_idle_stand_ins
 from .gates import Request, Status
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 #: By a patch's name, the error with which it failed.
 Errors = dict[str, Exception]
+#: The stage of a patch's `edits`. Each of its `edits_after` is a stage with its module's name.
+_FIRST = ""
 
 
 class _Snapshot(NamedTuple):
@@ -36,12 +38,23 @@ class _Snapshot(NamedTuple):
 class _Installation:
     """One patch's edits: those that are made, and those that wait for an import or the device."""
 
-    def __init__(self, rank: int, edits: list[Edit]) -> None:
+    def __init__(self, rank: int) -> None:
         self._rank = rank
-        self._waiting = [edit for edit in edits if not isinstance(edit, Kernel)]
-        self._kernels = [edit for edit in edits if isinstance(edit, Kernel)]
+        self._waiting: list[AttributeEdit] = []
+        self._kernels: list[Kernel] = []
         self._made: list[InstalledEdit | InstalledKernel] = []
+        #: Those of `_stages_of` whose edits it has been given.
+        self.stages: set[str] = set()
         self.has_met_the_device = False
+
+    def add(self, stage: str, edits: list[Edit]) -> None:
+        if stage not in self.stages:
+            self.stages.add(stage)
+            self._waiting += [edit for edit in edits if not isinstance(edit, Kernel)]
+            kernels = [edit for edit in edits if isinstance(edit, Kernel)]
+            if kernels and stage != _FIRST:
+                raise TypeError("a Kernel belongs in `edits`, and not in `edits_after`")
+            self._kernels += kernels
 
     def has_kernels(self) -> bool:
         return bool(self._kernels)
@@ -225,27 +238,31 @@ class Registry:
                 if snapshot == self._snapshot():
                     return errors
 
-    def _edits_if_due(self, name: str, errors: Errors) -> list[Edit] | None:
-        """None if the patch is installed already, or has to wait."""
-        patch = self.patches[name]
+    def _edits_if_due(self, name: str, errors: Errors) -> dict[str, list[Edit]]:
+        """By each stage that is due, and is not installed yet."""
+        patch, installation = self.patches[name], self._installed.get(name)
+        installed = installation.stages if installation else set()
         try:
-            for module in _modules_named_by(patch):
+            for module in *_modules_named_by(patch), *patch.edits_after:
                 hook.watch(module, self._import)
             is_due = patch.waits_for == "torch_npu" or hook.is_imported(patch.waits_for)
-            if name not in self._installed and is_due and self._is_started():
-                return list(patch.edits())
+            if is_due and self._is_started():
+                stages = _stages_of(patch)
+                return {it: list(stages[it]()) for it in stages if it not in installed}
         except Exception as error:
             errors[name] = error
             self._fail(name, error)
-        return None
+        return {}
 
-    def _install(self, name: str, edits: list[Edit] | None, errors: Errors) -> None:
+    def _install(self, name: str, edits: dict[str, list[Edit]], errors: Errors) -> None:
         if name not in self._installed:
-            if edits is None:
+            if _FIRST not in edits:
                 return
-            self._installed[name] = _Installation(list(self.patches).index(name), edits)
+            self._installed[name] = _Installation(list(self.patches).index(name))
         installation = self._installed[name]
         try:
+            for stage, of_the_stage in edits.items():
+                installation.add(stage, of_the_stage)
             installation.check_kernels()
             installation.make_those_that_are_due()
             for module in installation.awaited_modules():
@@ -300,6 +317,12 @@ class Registry:
     def _reconcile_late(self) -> None:
         for name, error in self.reconcile().items():
             self._on_late_failure(f"{name}: {_failure(error)}")
+
+
+def _stages_of(patch: Patch) -> dict[str, Callable[[], Iterable[Edit]]]:
+    """Those that wait for no import any longer."""
+    later = {module: it for module, it in patch.edits_after.items() if hook.is_imported(module)}
+    return {_FIRST: patch.edits, **later}
 
 
 def _modules_named_by(patch: Patch) -> set[str]:

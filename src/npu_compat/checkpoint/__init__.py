@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Union
 
 from .. import NpuCompatError, first_line, warn
 from .._core.files import replacing
 from . import _archive, _outline, _search, _verdict, _write
+from ._archive import Progress
 from ._rebuild import Rebuilder
 
 __all__ = ["convert", "inspect", "load"]
 
 PathLike = Union[str, "os.PathLike[str]"]
-#: Called with the bytes that have been read, and with how many there are.
-Progress = Callable[[int, int], None]
 Report = dict[str, Any]
 
 _MOST_NAMES = 5
 
 
-def inspect(*paths: PathLike, trust: bool = False) -> dict[str, Report]:
-    """A report on each file, by path. One that cannot be read has an `error`, and no verdict."""
+def inspect(
+    *paths: PathLike, trust: bool = False, progress: Progress | None = None
+) -> dict[str, Report]:
+    """A report on each file, by path. One that cannot be read has an `error`, and no verdict.
+
+    All of a file is read if it has checksums. `progress` starts anew for each such file.
+    """
     reports = {}
     for path in paths:
         top = Path(path).expanduser()
@@ -36,7 +40,7 @@ def inspect(*paths: PathLike, trust: bool = False) -> dict[str, Report]:
             if error:
                 reports[name] = _unreadable(f"cannot read {file}: {error.strerror}")
             else:
-                reports[name] = _report(file, trust)
+                reports[name] = _report(file, trust, progress)
     return reports
 
 
@@ -78,9 +82,10 @@ def _unreadable(error: str) -> Report:
     return {"verdict": None, "error": error}
 
 
-def _report(file: Path, trust: bool) -> Report:
+def _report(file: Path, trust: bool, progress: Progress | None) -> Report:
     try:
-        with _examined(file, trust) as (_, findings):
+        with _examined(file, trust) as (archive, findings), _archive.reading(file):
+            archive.check_bytes(progress)
             return findings.report()
     except NpuCompatError as error:
         return _unreadable(str(error))

@@ -28,6 +28,8 @@ _PICKLE_STARTS = (pickle.PROTO, pickle.MARK, pickle.EMPTY_DICT, pickle.EMPTY_LIS
 _CHUNK = 1 << 20
 
 FindClass = Callable[[str, str], Any]
+#: Called with the bytes that have been read, and with how many there are.
+Progress = Callable[[int, int], None]
 #: Reads the next pickle from a file.
 Load = Callable[[IO[bytes]], Any]
 
@@ -79,6 +81,9 @@ class Archive:
 
     def all_records(self) -> list[Record]:
         return [record for archive in (self, *self.nested) for record in archive.records.values()]
+
+    def check_bytes(self, progress: Progress | None) -> None:
+        """Raise if any do not match their checksum. Only a zip file has those."""
 
     def lacks_its_values(self) -> bool:
         """Whether `skip_data` has left room for the values, and nothing has filled it."""
@@ -187,6 +192,16 @@ class _Zip(Archive):
                 raise EOFError("a storage is shorter than it should be")
             record.open = functools.partial(self._zip.open, entry)
         return obj
+
+    def check_bytes(self, progress: Progress | None) -> None:
+        checked = [it for name, it in self._entries.items() if name not in self._without_checksum]
+        done, total = 0, sum(entry.file_size for entry in checked)
+        for entry in checked:
+            with self._zip.open(entry) as file:  # It compares the checksum as it reaches the end.
+                while chunk := file.read(_CHUNK):
+                    done += len(chunk)
+                    if progress:
+                        progress(done, total)
 
     def lacks_its_values(self) -> bool:
         # Checksums can be turned off, and the room can be filled later, so zeros are needed too.

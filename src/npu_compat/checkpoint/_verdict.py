@@ -25,7 +25,7 @@ _MAYBE_TILED = (
 )
 _UNKNOWN_WIDTH = (
     "the file does not say whether its tiles are {widths} wide. Packed int4 weights have 8, and a "
-    "plain npu_format_cast gives 16. Convert with --untile WIDTH; without one, {default}."
+    "plain npu_format_cast gives 16. Convert with --untile WIDTH."
 )
 _MAYBE_MISREAD = (
     "the device cast it from int32 tiles as it was saved. If it holds packed int4 weights, that "
@@ -85,15 +85,15 @@ class Finding(NamedTuple):
     def repair(self, untile: bool | int) -> Layout | None:
         if not self.layouts or (self.may_be_right and not untile):
             return None
-        if len(self.layouts) > 1 and _is_a_width(untile):
-            return self._of_width(untile)
-        if len(self.layouts) > 1 and not _has_a_likely_width(self.record):
-            return None
-        return self.layouts[0]
+        if len(self.layouts) == 1:
+            return self.layouts[0]
+        if not _is_a_width(untile):
+            unknown = _UNKNOWN_WIDTH.format(widths=_widths(self.layouts))
+            raise NpuCompatError(f"{self.name} cannot be repaired: {unknown}")
+        return self._of_width(untile)
 
     def is_still_in_doubt(self, untile: bool | int) -> bool:
-        is_guessed = len(self.layouts) > 1 and not _is_a_width(untile)
-        return self.is_suspect and (is_guessed or self.repair(untile) is None)
+        return self.is_suspect and self.repair(untile) is None
 
     def _of_width(self, width: int) -> Layout:
         for layout in self.layouts:
@@ -106,11 +106,6 @@ class Finding(NamedTuple):
 
 def _is_a_width(untile: bool | int) -> bool:
     return untile not in (False, True)
-
-
-def _has_a_likely_width(record: Record) -> bool:
-    """int32 is tiled mostly for int4 weights, so its usual width is no good guess."""
-    return record.dtype is not torch.int32
 
 
 def _widths(layouts: tuple[Layout, ...]) -> str:
@@ -208,10 +203,7 @@ def _finding_of_raw_bytes(
         return None
     problems = [_TILED if is_raw else _MAYBE_TILED]
     if len(layouts) > 1:
-        likely = f"{layouts[0].tiling.width} is assumed"
-        default = likely if _has_a_likely_width(record) else "it is left in tiles"
-        unknown = _UNKNOWN_WIDTH.format(widths=_widths(layouts), default=default)
-        problems.append(f"Also, {unknown}")
+        problems.append(f"Also, {_UNKNOWN_WIDTH.format(widths=_widths(layouts))}")
     is_suspect = not is_raw or len(layouts) > 1
     return Finding(name, record, " ".join(problems), is_suspect, layouts, may_be_right=not is_raw)
 

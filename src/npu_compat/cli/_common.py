@@ -30,3 +30,12 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(len(cell) for cell in column) for column in zip(*rows)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
+
+
+def print_what_a_lock_lacks(path: str, lacked: list[str]) -> None:
+    if lacked:
+        print(f"\n{path} leaves wrong results that the default set mends:")
+        print_table(
+            [(f"  {it}", f"torch_npu {catalogue.everything()[it].fault}.") for it in lacked]
+        )
+        print(f"To take the default set, run `npu-compat lock -o {path}`.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from .._core import catalogue, lock
+from ._common import print_what_a_lock_lacks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,9 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    differences = list(lock.differences(lock.read(arguments.file), catalogue.everything()))
+    pinned, patches = lock.read(arguments.file), catalogue.everything()
+    differences = list(lock.differences(pinned, patches))
     if not differences:
         print(f"The installed packages match {arguments.file}.")
+        print_what_a_lock_lacks(arguments.file, lock.wrong_results_left_by(pinned, patches))
         return 0
     print(f"The installed packages differ from {arguments.file}:")
     for difference in differences:

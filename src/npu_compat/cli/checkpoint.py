@@ -13,7 +13,7 @@ from typing import Any
 from .._core import installed
 from ._common import Parser
 
-#: Smaller files are converted too quickly for progress to matter.
+#: Smaller files are read too quickly for progress to matter.
 _LARGE = 128 << 20
 _MOST_NAMES = 5
 _NO_WIDTH = "yes"
@@ -101,7 +101,7 @@ def _inspect(arguments: argparse.Namespace) -> int:
 
     reports: dict[str, dict[str, Any]] = {}
     for path in arguments.paths:
-        found = checkpoint.inspect(path, trust=arguments.trust)
+        found = checkpoint.inspect(path, trust=arguments.trust, progress=_Progress())
         reports.update(found)
         if not arguments.json:
             for name, report in found.items():
@@ -144,5 +144,5 @@ class _Progress:
             return
         tenths = 10 * done // total
         if tenths > self._tenths_shown:
-            self._tenths_shown = tenths
+            self._tenths_shown = 0 if done == total else tenths  # Another file may follow.
             print(f"{10 * tenths}%: {done >> 20} of {total >> 20} MiB", file=sys.stderr, flush=True)

@@ -52,10 +52,18 @@ def a_number_on_the_cpu_beside_a_tensor(device: str) -> Any:
     """Some operators refuse an operand with no dimensions that is on the CPU
 
     torch takes it as a number. Besides `xlogy`, this holds for `fmod`, the logical operators and
-    the shifts. On older releases it holds for `pow`, `remainder`, `atan2` and some comparisons too,
-    and `<<` can crash the process.
+    the shifts. On older releases `<<` can crash the process.
     """
     return torch.xlogy(torch.tensor(2.0), torch.tensor([1.0, 2, 3]).to(device))
+
+
+@fault(FUNCTIONS)
+def a_power_of_a_number_on_the_cpu(device: str) -> Any:
+    """`pow` refuses an operand with no dimensions that is on the CPU
+
+    torch takes it as a number. The same holds for `remainder`, `atan2` and some comparisons.
+    """
+    return torch.tensor(2.0) ** torch.tensor([1.0, 2, 3]).to(device)
 
 
 @fault(KERNELS + "MatmulBackwardKernelNpuOpApi.cpp")

@@ -142,3 +142,13 @@ def dropout_gradient_of_integers(device: str) -> Any:
     """
     grad = torch.ones(2, dtype=torch.int64).to(device)
     return torch.ops.aten.native_dropout_backward(grad, grad.bool(), 1.0)
+
+
+@fault("pytorch:torch_npu/csrc/aten/common/TensorFactories.cpp")
+def a_window_with_no_dtype(device: str) -> Any:
+    """A window is made of integers, unless it is given a dtype
+
+    Its positions are counted in int64. `hann_window`, `hamming_window` and `blackman_window` raise
+    for that.
+    """
+    return torch.bartlett_window(8, device=device)

@@ -13,6 +13,7 @@ from .._core.takeover.dispatch import (
     has_torch_npus_kernel,
     hidden_from_dynamo,
     is_composed,
+    lacks_a_derivative,
     overload_of,
     run_stock,
 )
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "as_composed",
+    "as_integers",
+    "attention_by_the_formula",
     "by_formula",
     "by_name",
     "call_of",
@@ -35,6 +38,7 @@ __all__ = [
     "has_torch_npus_kernel",
     "hidden_from_dynamo",
     "is_composed",
+    "lacks_a_derivative",
     "map_tensors",
     "overload_of",
     "plainly",
@@ -42,6 +46,7 @@ __all__ = [
     "run_stock",
     "tensors_in",
     "uses_jit_kernels",
+    "with_stocks_derivative",
     "with_tensors",
     "write",
 ]
@@ -107,6 +112,12 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     return value
 
 
+def as_integers(tensor: torch.Tensor) -> torch.Tensor:
+    """A view of the same bits, in a dtype that every chip can move."""
+    by_size = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    return tensor.view(by_size[tensor.element_size()])
+
+
 def by_name(operator: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The arguments that a call gives, by the names in the operator's schema."""
     names = [parameter.name for parameter in operator._schema.arguments]
@@ -125,6 +136,22 @@ def as_composed(operator: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     if not has_kernel(operator.name(), _COMPOSITE):
         return NotImplemented
     return run_stock(operator, _COMPOSITE, *args, **kwargs)
+
+
+def with_stocks_derivative(operator: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
+    """Run an operator, from above autograd, so that its derivative is stock torch's."""
+    key = _COMPOSITE if has_kernel(operator.name(), _COMPOSITE) else "Autograd"
+    return run_stock(operator, key, *args, **kwargs)
+
+
+def attention_by_the_formula(
+    query: Any, key: Any, value: Any, mask: Any = None, *rest: Any, **options: Any
+) -> torch.Tensor:
+    """It takes the arguments of `scaled_dot_product_attention`."""
+    if mask is not None and mask.dtype == torch.bool:  # The formula would add it as it is.
+        mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill(~mask, -torch.inf)
+    formula = torch.ops.aten._scaled_dot_product_attention_math
+    return formula(query, key, value, mask, *rest, **options)[0]
 
 
 def write(target: torch.Tensor, result: torch.Tensor, is_out: bool) -> torch.Tensor:

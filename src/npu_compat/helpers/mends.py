@@ -55,7 +55,8 @@ class ByChip(Condition):
 class Mend(NamedTuple):
     """One row. Of those that take a call, any may serve it, so their order is only for speed."""
 
-    #: Overloads, such as "aten::mm.out". One that some releases lack ends in "?".
+    #: Overloads, such as "aten::mm.out". One that some releases lack ends in "?", and "npu::*"
+    #: stands for all of that namespace.
     operators: tuple[str, ...]
     when: Condition
     fault: Fault
@@ -200,8 +201,15 @@ def tables() -> dict[str, Table]:
 @functools.cache
 def _those_that_exist(names: tuple[str, ...]) -> list[str]:
     """It raises for one that is missing and has no question mark."""
-    wanted = [name for name in names if not name.endswith("?") or kernels.overload_of(name[:-1])]
-    return [dispatch.existing(name.removesuffix("?")).name() for name in wanted]
+    found = []
+    for name in names:
+        if name.endswith("*"):
+            found += [
+                it for it in torch._C._dispatch_get_all_op_names() if it.startswith(name[:-1])
+            ]
+        elif not name.endswith("?") or kernels.overload_of(name[:-1]):
+            found.append(dispatch.existing(name.removesuffix("?")).name())
+    return found
 
 
 _has_torch_npus_kernel = functools.cache(kernels.has_torch_npus_kernel)

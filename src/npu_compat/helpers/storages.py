@@ -155,9 +155,10 @@ def uncastable_tiling(tensor: torch.Tensor) -> tiles.Tiling | None:
     if tensor.dtype is not torch.int32 or format_of(tensor) != formats.FRACTAL_NZ:
         return None
     width = stored_shape(tensor)[-1]
-    # On torch 2.1, there is no safe way to read the tiles as they lie.
-    if width == tiles.usual_width(tensor.element_size()) or torch.__version__ < "2.2":
+    if width == tiles.usual_width(tensor.element_size()):
         return None
+    if torch.__version__ < "2.2":  # It has no safe way to read the tiles as they lie.
+        raise RuntimeError("torch 2.1 would scramble packed int4 weights; use the unpacked ones")
     base = base_of(tensor.untyped_storage())
     return tiles.Tiling(tuple(base.shape), width) if base.dtype is tensor.dtype else None
 

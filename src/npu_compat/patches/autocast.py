@@ -6,15 +6,14 @@ with torch.autocast("npu", torch.float16):
 ```
 
 On some releases `autocast("npu", torch.float32)` also switches autocast off, with a warning. So
-half-precision inputs are not raised to float32.
+half-precision inputs are not raised to float32. Under `transfer_to_npu`, torch's queries and
+`custom_fwd` see `autocast("cuda")` as off, so `cast_inputs` is ignored.
 
 **Cause.** The threads that run the replicas copy CUDA's autocast state, not the NPU's. And float32
 is missing from the dtypes that torch_npu lists for autocast.
 
 **With the patch**, each replica runs under the caller's autocast and its dtype, and float32 is
-accepted.
-
-**Why it is on request.** The affected code now computes in another precision.
+accepted. Under `transfer_to_npu`, a question about CUDA's autocast is one about the NPU's.
 """
 
 from __future__ import annotations
@@ -23,8 +22,8 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from npu_compat import Function, Patch, Wrap, record_use
-from npu_compat.helpers import samples, torch, torch_npu
+from npu_compat import Edit, Function, Patch, Wrap, record_use
+from npu_compat.helpers import TRANSFER, samples, torch, torch_npu
 
 
 def _under_autocast(dtype: torch.dtype, replica: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -52,6 +51,12 @@ def _edits() -> Iterator[Wrap]:
         yield Wrap("torch_npu.utils._module:_parallel_apply", _apply)
 
 
+def _edits_after_transfer() -> Iterator[Edit]:
+    from .transfer import _autocast
+
+    return _autocast.edits()
+
+
 def replicas_keep_autocast() -> None:
     inputs = [(torch.ones(1).npu(),), (torch.ones(1).to(samples.second_device()),)]
     replicas = [lambda _: torch.npu.is_autocast_enabled()] * 2
@@ -69,6 +74,7 @@ PATCH = Patch(
     name="autocast",
     fault="switches autocast off in replicas, or for float32",
     edits=_edits,
+    edits_after={TRANSFER: _edits_after_transfer},
     reproducers=(replicas_keep_autocast, float32),
-    default=False,
+    mends_wrong_results=True,
 )

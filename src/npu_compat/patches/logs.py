@@ -6,6 +6,8 @@ logging.basicConfig(level=logging.INFO)
 os.getenv("HF_TOKEN")  # INFO:torch_npu.env:get env HF_TOKEN = …
 ```
 
+A deep copy of `os.environ` also answers `get` from the process's variables, and not from its own.
+
 There are two smaller faults. Pickling a tensor prints warnings about `torch.save` and `torch.load`
 calls that nobody made. And an uncaught exception adds a line to standard output, where a program's
 results go.
@@ -20,6 +22,7 @@ INFO or lower. The warnings are kept for real legacy files. The line goes to sta
 from __future__ import annotations
 
 import contextlib
+import copy
 import io
 import logging
 import os
@@ -29,7 +32,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from npu_compat import Function, Patch, Wrap, record_use
+from npu_compat import Add, Edit, Function, Patch, Wrap, record_use
 from npu_compat.helpers import samples, torch, torch_npu
 
 _VARIABLES = "torch_npu.env"
@@ -81,10 +84,19 @@ def _report_exception(original: Function, handler: Any) -> None:
         original(handler)
 
 
-def _edits() -> list[Wrap]:
-    edits = []
+def _copy_of_the_environment(variables: Any, memo: object) -> Any:
+    """Without torch_npu's `get`, which is an attribute that reads the process's own variables."""
+    copied = copy.copy(variables)
+    vars(copied).pop("get", None)
+    copied._data = dict(variables._data)
+    return copied
+
+
+def _edits() -> list[Edit]:
+    edits: list[Edit] = []
     if "torch_npu.utils.patch_getenv" in sys.modules:
         edits.append(Wrap("torch_npu.utils.patch_getenv:_log_once", _log_variable))
+        edits.append(Add("os:_Environ.__deepcopy__", _copy_of_the_environment))
     if hasattr(torch_npu.utils.serialization, "_warn_legacy_serialization"):
         target = "torch_npu.utils.serialization:_warn_legacy_serialization"
         edits.append(Wrap(target, _warn_of_legacy_format))
@@ -135,4 +147,5 @@ PATCH = Patch(
         pickling_is_silent,
         an_exception_leaves_standard_output_alone,
     ),
+    mends_wrong_results=True,
 )

@@ -94,4 +94,5 @@ PATCH = Patch(
     mends=_mends,
     reproducers=(gradient_of_a_matrix_times_a_batch, the_results_gradient_may_have_strides),
     symptoms=("torch/autograd/\nview size is not compatible with input tensor's size and stride",),
+    mends_wrong_results=True,
 )

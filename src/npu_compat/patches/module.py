@@ -8,8 +8,6 @@ model.npu(torch.device("npu:1"))  # The same, or TypeError on later releases.
 **Cause.** `Module.npu` drops its argument or, on later releases, takes it for an index.
 
 **With the patch**, it takes what `Module.cuda` takes: an index, a string or a `torch.device`.
-
-**Why it is on request.** `module.npu(0)` really goes to device 0, whatever the current device is.
 """
 
 from __future__ import annotations
@@ -62,5 +60,5 @@ PATCH = Patch(
     edits=_edits,
     symptoms=("device(): argument 'index' (position 2) must be int, not torch.device",),
     reproducers=(by_index, by_device),
-    default=False,
+    mends_wrong_results=True,
 )

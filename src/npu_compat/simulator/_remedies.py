@@ -36,6 +36,7 @@ def _as_tensor(fields: dict[str, Any]) -> SimpleNamespace:
         is_contiguous=lambda: fields["contiguous"],
         is_conj=lambda: fields["conjugated"],
         is_neg=lambda: fields["negated"],
+        _is_zerotensor=lambda: False,
     )
 
 

@@ -56,7 +56,7 @@ def runs_kernels() -> bool:
 
 def cann_version() -> str:
     """As the runtime gives it, in native/runtime/device.cpp."""
-    return _read("CANN") or setting("HOSTCANN_CANN") or "8.3.RC1"
+    return _read("CANN") or "8.3.RC1"
 
 
 @functools.cache

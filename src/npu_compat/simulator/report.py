@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import NpuCompatError
-from . import _caller, _remedies
+from ..helpers.caller import find_caller
+from . import _remedies
 
 #: Names the folder, for every process of a job.
 FOLDER_VARIABLE = "NPU_COMPAT_SIM_FINDINGS"
@@ -55,7 +56,7 @@ os.register_at_fork(after_in_child=_tally.__init__)  # type: ignore[misc]
 
 def record(kind: str, operator: str, detail: str, calls: str = "") -> None:
     """`calls` are those that led to it, as native/dispatch/outline.h writes them."""
-    caller = _caller.find()
+    caller = find_caller()
     if caller.is_printing or _remedies.is_mended(kind, calls):
         return
     key = kind, operator, caller.line

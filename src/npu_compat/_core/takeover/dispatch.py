@@ -74,6 +74,12 @@ def has_torch_npus_derivative(target: str) -> bool:
     return bool(places and places - _places(_COMPOSED_BY_TORCH_NPU, AUTOGRAD))
 
 
+def lacks_a_derivative(target: str) -> bool:
+    """Whether autograd has only torch_npu's fallback for it, which gives no gradient."""
+    has_torchs = has_kernel(target, "Autograd") or has_kernel(target, "CompositeImplicitAutograd")
+    return not has_torchs and not _places(target, AUTOGRAD)
+
+
 def is_composed(target: str) -> bool:
     """Whether it has no derivative on the NPU, so that autograd sees only the calls it makes."""
     if not has_kernel(target, "CompositeImplicitAutograd") or has_torch_npus_derivative(target):

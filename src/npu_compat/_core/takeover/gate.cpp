@@ -77,6 +77,8 @@ TensorTest read_trait(std::istream& words) {
       {"batched", [](Tensor x, Call& call) { return has_plain_sizes(x, call) && is_batched(x); }},
       {"wanting_a_gradient",
        [](Tensor x, Call&) { return x.requires_grad() && c10::GradMode::is_enabled(); }},
+      {"having_a_tangent", [](Tensor x, Call&) { return x._fw_grad(0).defined(); }},
+      {"without_memory", [](Tensor x, Call&) { return x._is_zerotensor(); }},
   };
   return traits.at(read<std::string>(words));
 }
@@ -285,9 +287,13 @@ struct Gate {
   void choose(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
     Call call{stack->data() + stack->size() - argument_count};
     c10::ArrayRef<IValue> arguments = torch::jit::last(*stack, argument_count);
-    if (screen.lets_through(arguments)) {
-      bool is_meant = ((*test)(call) || call.is_undecided) && !has_named_tensors(arguments);
-      if (is_meant) return op.callBoxedForDispatchKey(wrapper_key, *stack);
+    if (screen.lets_through(arguments) && ((*test)(call) || call.is_undecided)) {
+      if (!has_named_tensors(arguments)) return op.callBoxedForDispatchKey(wrapper_key, *stack);
+      // Stock torch's composition is the one remedy that needs no Python.
+      DispatchKey composition = DispatchKey::CompositeImplicitAutograd;
+      if (op.hasKernelForDispatchKey(composition)) {
+        return op.callBoxedForDispatchKey(composition, *stack);
+      }
     }
     pass(op, keys, stack);
   }

@@ -1,12 +1,18 @@
-"""Functions refuse arguments that stock torch's take, or that their `torch.cuda` twins take.
+"""Functions refuse arguments that stock torch's take, or that their `torch.cuda` twins take. Under
+`transfer_to_npu`, they **get other arguments than they were given**.
 
 ```python
 torch.npu.get_device_name(device=0)  # TypeError
 torch.distributed.gather(tensor, gathered, group_dst=0)  # TypeError
+
+from torch_npu.contrib import transfer_to_npu
+
+torch.load("run_cuda.pt")  # It opens run_npu.pt.
 ```
 
 **Cause.** torch_npu's versions were copied from an older torch, or name their parameters
-differently.
+differently. `transfer_to_npu` rewrites "cuda" and "nccl" in any string that it sees, and makes
+`jit.script` return its argument.
 
 **With the patch**, these work as well as every call that did:
 
@@ -20,17 +26,33 @@ differently.
 | `torch.from_dlpack` | `device=` and `copy=`, where stock torch has them |
 | `torch.nested`'s constructors | keywords, empty lists, one tensor, and jagged NPU tensors |
 
-**Limits.** Where torch_npu refuses strided nested tensors on the NPU, it still does.
-"""
+Under `transfer_to_npu`, only whole names of devices and back ends are rewritten. So paths, addresses,
+a `map_location` dict and an integer `device_id` arrive right. A scripted function still runs as
+Python, and a trace compiles it, so that it keeps its branches.
 
-from npu_compat import Patch
+**Limits.**
+
+- Where torch_npu refuses strided nested tensors on the NPU, it still does.
+- A trace records one branch of a scripted module, with torch's warning, unless [`transfer`](#transfer) is on.
+"""  # noqa: E501
+
+from npu_compat import Edit, Patch
+from npu_compat.helpers import TRANSFER
 
 from . import _constructors, _gather, _queries
 
+
+def _edits_after_transfer() -> list[Edit]:
+    from ..transfer import _arguments, _script
+
+    return [*_arguments.edits_of_names(), _script.IN_A_TRACE]
+
+
 PATCH = Patch(
     name="arguments",
-    fault="refuses arguments that stock torch takes",
+    fault="refuses some arguments, and under transfer_to_npu garbles others",
     edits=lambda: [*_queries.edits(), *_gather.edits(), *_constructors.edits()],
+    edits_after={TRANSFER: _edits_after_transfer},
     symptoms=(
         "TypeError: get_device_…() got an unexpected keyword argument 'device'",
         "ValueError: Expected a torch.device with a specified index or an integer, but got…npu",
@@ -46,4 +68,5 @@ PATCH = Patch(
         _constructors.nested_tensors_on_the_cpu,
         _constructors.jagged_tensor,
     ),
+    mends_wrong_results=True,
 )

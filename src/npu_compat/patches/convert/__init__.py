@@ -13,17 +13,16 @@ breaks a full-graph compile.
 module, to put weights in the formats that the device prefers. And it replaces `Tensor.type` with a
 Python function.
 
-**With the patch**, stock `Module.to` runs, after torch_npu's own `cast_weight` and never yours.
-`Tensor.type` keeps the device, and can be compiled.
-
-**Why it is on request.** A `cast_weight` that was written to steer torch_npu is no longer called.
+**With the patch**, stock `Module.to` runs, after torch_npu's own `cast_weight`. One of yours that
+takes a device is called in its place, as it is unpatched, so it can steer the formats. One that is
+no function, or fails on a device, is passed over. `Tensor.type` keeps the device, and can be compiled.
 
 **Limits.**
 
 - The NPU has no `channels_last_3d`, so that is still ignored for a module that is there or goes
   there.
 - `x.type()` with no argument still breaks a full graph.
-"""
+"""  # noqa: E501
 
 from __future__ import annotations
 
@@ -79,5 +78,5 @@ PATCH = Patch(
     requires=("module",),
     symptoms=("sub_module.cast_weight(device)",),
     reproducers=(channels_last_3d, own_cast_weight, type_keeps_the_device),
-    default=False,
+    mends_wrong_results=True,
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import wrapt
@@ -17,19 +18,46 @@ class _WithoutChildren(wrapt.ObjectProxy):  # type: ignore[misc]
         return ()
 
 
+def _is_steered(module: torch.nn.Module, device: torch.device | None) -> bool:
+    """Call a `cast_weight` of the module's own, and say whether it was meant for a device."""
+    own: Any = module.cast_weight
+    if getattr(own, "__func__", None) is torch.nn.Module.cast_weight or not callable(own):
+        return False
+    try:
+        own(device)
+    except (AttributeError, TypeError):  # Such as one that takes a tensor, to read its dtype.
+        if "device" in inspect.signature(own).parameters:
+            raise
+        return False
+    return True
+
+
+def _choose_formats(module: torch.nn.Module, device: torch.device | None) -> None:
+    if not _is_steered(module, device) and device is not None and device.type == "npu":
+        torch.nn.Module.cast_weight(_WithoutChildren(module), device)
+        for child in module.children():
+            _choose_formats(child, device)
+
+
 def to(original: Function, module: torch.nn.Module, *args: Any, **kwargs: Any) -> torch.nn.Module:
     record_use("convert")
     device, dtype, non_blocking, memory_format = torch._C._nn._parse_to(*args, **kwargs)
     device = as_npu(device)
-    if device is not None and device.type == "npu" and torch.npu.is_available():
+    if torch.npu.is_available():
         with torch.no_grad():
-            for part in module.modules():
-                torch.nn.Module.cast_weight(_WithoutChildren(part), device)
+            _choose_formats(module, device)
+    stock_to = stock("torch.nn.modules.module:Module.to")
+    if memory_format is torch.channels_last:
+        # Stock torch would raise for a weight of five dimensions, which torch_npu leaves alone.
+        return stock_to(module, device, dtype, non_blocking)._apply(_as_channels_last)
     if memory_format is torch.channels_last_3d and _ends_up_on_the_npu(module, device):
         memory_format = None
     options = {} if memory_format is None else {"memory_format": memory_format}
-    stock_to = stock("torch.nn.modules.module:Module.to")
     return stock_to(module, device, dtype, non_blocking, **options)
+
+
+def _as_channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor
 
 
 def _ends_up_on_the_npu(module: torch.nn.Module, device: torch.device | None) -> bool:

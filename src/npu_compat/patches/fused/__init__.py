@@ -16,41 +16,54 @@ then on reads only that. `model.zero_grad()` drops the gradients, so the next on
 scaler reads it. A parameter with no gradient stays as it is, as in stock torch.
 `zero_grad(set_to_none=True)` works too, and so do these:
 
+- A parameter whose first gradient comes late, a new group, and a state that is loaded after a step.
+  Each parameter keeps its own count of steps.
+- Gradients or parameters that change places, or are views of one tensor.
 - A parameter in float64.
 - One that is not contiguous, as in `channels_last`, whose update would be scrambled. It is made
   contiguous.
 - A model that has been to the CPU and back. To step one that is still away raises.
+- A model that outlives its optimizer, whose buffer held its weights.
 
 **Limits.**
 
 - Moving takes one copy on the device for each gradient. `optimizer.zero_grad()` avoids that.
-- A parameter that had no gradient at the first step is never updated. The patch warns of it.
-- A group's parameters share one count of steps, so bias correction counts a step that one sat out.
-- Turn the patch on before the optimizer's first step.
-"""
+- The buffers are made anew when a parameter joins, or first sits a step out. That copies all of them.
+"""  # noqa: E501
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from npu_compat import Function, Patch, Wrap, warn
+from npu_compat import Function, Patch, Wrap
 from npu_compat.helpers import samples, torch, torch_npu
 
-from . import _buffers
+from . import _buffers, _cohorts
 
 _BASE = "torch_npu.optim.npu_fused_optim_base:NpuFusedOptimizerBase"
-_HAS_WARNED = "_npu_compat_has_warned"
+
+
+def _combine(original: Function, optimizer: Any) -> None:
+    if not _cohorts.is_in_use(optimizer):
+        _cohorts.arrange(optimizer)
+    with torch.no_grad(), _cohorts.as_groups(optimizer):
+        _buffers.combine(original, optimizer)
 
 
 def _after_collecting(original: Function, optimizer: Any, *args: Any) -> Any:
-    _buffers.collect_gradients(optimizer)
-    return original(optimizer, *args)
+    if not _cohorts.is_in_use(optimizer):
+        _buffers.collect_gradients(optimizer)
+        if _buffers.slots_of(optimizer):
+            optimizer._maybe_init_combined_params_and_grads()
+    with _cohorts.as_groups(optimizer):
+        return original(optimizer, *args)
 
 
 def _unscale(original: Function, scaler: Any, optimizer: Any, *args: Any) -> Any:
     _buffers.collect_gradients(optimizer)
+    if _buffers.slots_of(optimizer):
+        optimizer._maybe_init_combined_params_and_grads()
     return original(scaler, optimizer, *args)
 
 
@@ -64,65 +77,35 @@ def _zero_grad(original: Function, optimizer: Any, set_to_none: bool = False) ->
 
 
 def _step(original: Function, optimizer: Any, closure: Callable[[], Any] | None = None) -> Any:
+    if _cohorts.is_in_use(optimizer):  # A subclass has called its base.
+        return original(optimizer, closure)
     loss = None
     if closure is not None:  # It makes the gradients, so it has to run first.
         with torch.enable_grad():
             loss = closure()
     _buffers.collect_parameters(optimizer)
     _buffers.collect_gradients(optimizer)
-    _warn_of_latecomers(optimizer)
-    with contextlib.ExitStack() as stack:
-        for parameter, slot in _buffers.slots_of(optimizer).items():
-            if parameter.grad is None:
-                state = optimizer.state[parameter]
-                stack.enter_context(_sitting_out(parameter, slot.gradient, state))
+    _cohorts.arrange(optimizer, is_stepping=True)
+    with _cohorts.as_groups(optimizer):
         original(optimizer, None)
     return loss
 
 
-@contextlib.contextmanager
-def _sitting_out(
-    parameter: torch.Tensor, zeros: torch.Tensor, state: dict[str, Any]
-) -> Iterator[None]:
-    """The optimizer steps its whole buffer, so this parameter and its state are put back after."""
-    tensors = [parameter.detach(), *filter(torch.is_tensor, state.values())]
-    copies = [tensor.clone() for tensor in tensors]
-    counts = {name: value for name, value in state.items() if not torch.is_tensor(value)}
-    parameter.grad = zeros.detach()
-    try:
-        yield
-    finally:
-        parameter.grad = None
-        state.update(counts)
-        for tensor, copy in zip(tensors, copies):
-            tensor.copy_(copy)
-
-
-def _warn_of_latecomers(optimizer: Any) -> None:
-    slots = _buffers.slots_of(optimizer)
-    if not slots or hasattr(optimizer, _HAS_WARNED):
-        return
-    parameters = [each for group in optimizer.param_groups for each in group["params"]]
-    if any(each.grad is not None and each not in slots for each in parameters):
-        setattr(optimizer, _HAS_WARNED, True)
-        warn(
-            f"{type(optimizer).__name__} does not update a parameter that had no gradient at its "
-            "first step. Give each a zero gradient before that step, or use torch.optim."
-        )
-
-
 def _edits() -> list[Wrap]:
     edits = [
-        Wrap(f"{_BASE}._maybe_init_combined_params_and_grads", _buffers.combine),
+        Wrap(f"{_BASE}._maybe_init_combined_params_and_grads", _combine),
         Wrap("torch_npu:npu_change_data_ptr", _buffers.change_data_pointer),
         Wrap(f"{_BASE}.step", _step),
         Wrap(f"{_BASE}.zero_grad", _zero_grad),
         Wrap(f"{_BASE}.get_combined_grads", _after_collecting),
+        Wrap(f"{_BASE}.clip_grad_norm_fused_", _after_collecting),
         Wrap("torch_npu.npu.amp:GradScaler._unscale_grads_", _unscale),
     ]
     for name, kind in vars(torch_npu.optim).items():
-        if name.startswith("NpuFused") and "step" in vars(kind):
-            edits.append(Wrap(f"torch_npu.optim:{name}.step", _step))
+        if name.startswith("NpuFused") and not name.endswith("Base"):
+            edits.append(Wrap(f"torch_npu.optim:{name}._group_step", _cohorts.step_one))
+            if "step" in vars(kind):
+                edits.append(Wrap(f"torch_npu.optim:{name}.step", _step))
     return edits
 
 
@@ -139,8 +122,9 @@ def new_gradients_are_seen() -> None:
 
 PATCH = Patch(
     name="fused",
-    fault="has fused optimizers that miss new gradients",
+    fault="has fused optimizers that miss gradients and parameters",
     edits=_edits,
     waits_for="torch_npu.optim",
     reproducers=(new_gradients_are_seen,),
+    mends_wrong_results=True,
 )

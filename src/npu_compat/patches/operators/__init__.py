@@ -83,6 +83,6 @@ PATCH = Patch(
         "Unhandled ReduceOp",
         "distributed_c10d.py\nresult type Float can't be cast to the desired output type",
     ),
-    default=False,
     needs_torch=">=2.4",
+    mends_wrong_results=True,
 )

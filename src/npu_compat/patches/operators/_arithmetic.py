@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import faults
-from npu_compat.conditions import COMPLEX, INTEGERS, Given, Operand
+from npu_compat.conditions import COMPLEX, INTEGERS, UNSIGNED, Given, Operand
 from npu_compat.helpers import kernels, torch
 from npu_compat.helpers.mends import REFUSED, WRONG, Table
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from torch._ops import OpOverload
 
 TABLE = Table()
-_WHOLE = f"{INTEGERS} uint16 uint32 uint64"
+_WHOLE = f"{INTEGERS} {UNSIGNED}"
 
 
 @route(TABLE, "max min relu neg sign sgn roll", "int32 int16 int8 uint8 uint16 uint32")
@@ -64,6 +64,14 @@ def ones(_: OpOverload, original: object, size: list[int], **options: Any) -> Te
 def ones_like(_: OpOverload, x: Tensor, **options: Any) -> Tensor:
     """By `full_like`."""
     return torch.full_like(x, 1, **options)
+
+
+@route(TABLE, "addcmul", "complex64")
+def complex_addcmul(
+    _: OpOverload, x: Tensor, left: Tensor, right: Tensor, value: Any = 1
+) -> Tensor:
+    """A product, and a sum."""
+    return x + left * value * right
 
 
 @route(TABLE, "var", "complex64")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from npu_compat import Function
-from npu_compat.conditions import NEVER, Condition, Operand, Size, all_of, any_of
-from npu_compat.helpers import chips, torch
+from npu_compat import Function, faults
+from npu_compat.conditions import NEVER, Condition, Given, OneOf, Operand, Size, all_of, any_of
+from npu_compat.helpers import chips, kernels
 from npu_compat.helpers.mends import REFUSED, ByChip, Table
 
 from . import _reproducers
@@ -31,6 +31,14 @@ def _shapes_taken_by(chip: chips.Chip) -> list[list[str]]:
 
 def _has_dimensions(argument: str, count: int) -> Condition:
     return Operand(argument, least_dimensions=count, most_dimensions=count)
+
+
+_IS_NOT_FUSED = (
+    Given("attn_mask") & ~Operand("attn_mask", "bool")
+    | _has_dimensions("attn_mask", 3)
+    | ~_has_dimensions("query", _FUSED_DIMENSIONS)
+    | Operand("query", "float64")
+)
 
 
 def _mask_has(shape: list[str]) -> Condition:
@@ -73,10 +81,16 @@ def with_the_mask_expanded(
 
 @TABLE.wrapper(
     _ATTENTION,
+    OneOf("enable_gqa?", (True,)) & _IS_NOT_FUSED,
+    REFUSED,
+    shown_by=faults.errors.grouped_attention_with_a_bias,
+)
+@TABLE.wrapper(
+    _ATTENTION,
     Operand("attn_mask", "float32") & ~Operand("query", "float32"),
     REFUSED,
     shown_by=_reproducers.attention_takes_a_float32_mask,
 )
 def by_the_formula(_: OpOverload, original: Function, /, *args: Any, **kwargs: Any) -> Tensor:
     """By torch's formula, which torch_npu itself runs with any other floating mask."""
-    return torch.ops.aten._scaled_dot_product_attention_math(*args, **kwargs)[0]
+    return kernels.attention_by_the_formula(*args, **kwargs)

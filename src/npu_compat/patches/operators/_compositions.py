@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from npu_compat.conditions import ANY, COMPLEX, FIRST, Operand
+from npu_compat.conditions import ANY, COMPLEX, FIRST, OneOf, Operand
 from npu_compat.helpers import kernels
 from npu_compat.helpers.mends import REFUSED, WRONG, Table
 
@@ -42,3 +42,17 @@ def _foreach_overloads() -> list[str]:
 def one_at_a_time(operator: OpOverload, original: object, /, *args: Any, **kwargs: Any) -> Any:
     """One tensor at a time. Optimizers call these, so a model in float64 could not be stepped."""
     return kernels.run_stock(operator, "CompositeExplicitAutograd", *args, **kwargs)
+
+
+@TABLE.wrapper(
+    "_fused_sgd_ _fused_sgd_.tensor_lr",
+    OneOf("momentum", (0,)) & ~Operand("self", "float64"),
+    REFUSED,
+)
+def by_foreach_operators(
+    operator: OpOverload, original: object, /, *args: Any, **kwargs: Any
+) -> None:
+    """By `foreach` operators, as `fallbacks` does it."""
+    from ..fallbacks._optimizers import step
+
+    step(operator, original, *args, **kwargs)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
-from npu_compat import Function
-from npu_compat.conditions import ANY, NEVER, Condition, Given, OneOf, Operand, any_of, name_of
+from npu_compat import Function, faults
+from npu_compat.conditions import ANY, NEVER, Condition, OneOf, Operand, any_of, name_of
 from npu_compat.helpers import chips, kernels, torch
 from npu_compat.helpers.mends import REFUSED, WRONG, ByChip, Table
 
@@ -60,6 +60,17 @@ def by_way_of_a_contiguous_tensor(
         return target.copy_(rows.copy_(source))
 
 
+@TABLE.wrapper(
+    "copy_",
+    Operand("src", traits="without_memory"),
+    REFUSED,
+    shown_by=faults.errors.a_copy_of_a_zero_tensor,
+)
+def of_zeros(_: OpOverload, original: Function, target: Tensor, *rest: Any) -> Tensor:
+    """By `zero_`. Forward-mode gradients make tensors of zeros that have no memory to read."""
+    return target.zero_()
+
+
 @functools.cache
 def _values_of_bytes(source: torch.dtype, target: torch.dtype) -> Tensor:
     """What each of the 256 bytes of a float8 dtype is in another, on the CPU."""
@@ -73,12 +84,8 @@ def _cast(source: Tensor, dtype: torch.dtype, lacked: tuple[str, ...]) -> Tensor
         table = _values_of_bytes(source.dtype, dtype).to(source.device, non_blocking=True)
         positions = source.view(torch.uint8).reshape(-1).int()
         return table.index_select(0, positions).view(source.shape)
-    _host.warn_once("aten::copy_", f"{source.dtype} to {dtype}")
+    _host.warn_once("aten::copy_", source.dtype, dtype)
     return source.cpu().to(dtype)
-
-
-def _as_integers(tensor: Tensor) -> Tensor:
-    return tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32}[tensor.element_size()])
 
 
 def _copy_is_refused(_: str, chip: chips.Chip) -> Condition:
@@ -111,22 +118,12 @@ def in_a_form_that_is_taken(
         if name_of(target.dtype) in copy.lacked:
             if source.is_conj() or source.is_neg():
                 return NotImplemented
-            plain, source = _as_integers(target), _as_integers(source)
+            plain, source = kernels.as_integers(target), kernels.as_integers(source)
         if plain.ndim > copy.most_dimensions:
             _dimensions.copy(plain, source, copy.most_dimensions)
         else:
             plain.copy_(source, non_blocking)
     return target
-
-
-_IS_MADE_FLOAT64 = OneOf("dtype", ("float64",)) & ~Operand("self", "float64")
-
-
-@TABLE.wrapper("_to_copy", _IS_MADE_FLOAT64 & ~Given("device") & ~Given("layout"), WRONG)
-def to_float64(_: OpOverload, original: Function, tensor: Tensor, **options: Any) -> Tensor:
-    """The device is named, as torch_npu gives float32 only if it is not."""
-    with kernels.plainly():
-        return torch.ops.aten._to_copy(tensor, **{**options, "device": tensor.device})
 
 
 def _cast_is_refused(_: str, chip: chips.Chip) -> Condition:
@@ -136,7 +133,6 @@ def _cast_is_refused(_: str, chip: chips.Chip) -> Condition:
     return is_asked_for | on_the_npu("self", lacked) | has_more_dimensions("self", most)
 
 
-@TABLE.wrapper("to.dtype", _IS_MADE_FLOAT64, WRONG)
 @TABLE.wrapper("to.dtype", ByChip("the chip refuses it", _cast_is_refused, _FUNCTIONS), REFUSED)
 def as_composed(operator: OpOverload, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     """As stock torch composes it. Older releases have their own, which never reaches `copy_`."""

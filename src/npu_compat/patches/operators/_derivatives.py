@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import faults
-from npu_compat.conditions import ANY, COMPLEX, Operand
+from npu_compat.conditions import ANY, COMPLEX, OneOf, Operand
 from npu_compat.helpers import gradients, kernels
 from npu_compat.helpers.mends import REFUSED, WRONG, Table
 
@@ -44,12 +44,11 @@ def _wants_a_gradient(argument: str) -> Operand:
 )
 def as_stock(operator: OpOverload, original: object, /, *args: Any, **kwargs: Any) -> Any:
     """Stock torch's own derivative."""
-    composed = kernels.as_composed(operator, *args, **kwargs)
-    if composed is not NotImplemented:
-        return composed
-    return kernels.run_stock(operator, "Autograd", *args, **kwargs)
+    return kernels.with_stocks_derivative(operator, *args, **kwargs)
 
 
+@TABLE.formula("npu::repeat_interleave_backward_int", OneOf("repeats", (0,)), REFUSED)
+@TABLE.formula("npu::repeat_interleave_backward_tensor", Operand("grad", traits="empty"), REFUSED)
 @TABLE.formula(overloads_of(" ".join(gradients.BY_OPERATOR)), IS_REFUSED, REFUSED)
 def by_its_formula(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
     """By its formula, as the CPU has no such operator."""

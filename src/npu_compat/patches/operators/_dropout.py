@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from npu_compat.conditions import Operand
 from npu_compat.helpers import torch
-from npu_compat.helpers.mends import REFUSED, Table
+from npu_compat.helpers.mends import REFUSED, WRONG, Table
 
 from ._refusals import IS_REFUSED, overloads_of
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from torch._ops import OpOverload
 
 TABLE = Table()
-_HAS_OUR_MASK = IS_REFUSED & Operand("mask", "bool")
+_HAS_OUR_MASK = Operand("mask", "bool")
 
 
 @TABLE.formula(overloads_of("native_dropout npu::_npu_dropout"), IS_REFUSED, REFUSED)
@@ -26,7 +26,8 @@ def dropout(_: OpOverload, x: Tensor, p: float, train: bool | None = True) -> An
     return x * mask * (1 / share_kept if share_kept else 0), mask
 
 
-@TABLE.formula(overloads_of("native_dropout_backward"), _HAS_OUR_MASK, REFUSED)
+# With a scale of 0 or 1, torch_npu takes such a mask, and may give the wrong dtype or shape.
+@TABLE.formula(overloads_of("native_dropout_backward"), _HAS_OUR_MASK, WRONG)
 def dropout_backward(_: OpOverload, grad: Tensor, mask: Tensor, scale: float) -> Tensor:
     """A product with the same mask."""
     return grad * mask * scale

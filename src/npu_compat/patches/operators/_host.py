@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 from npu_compat import warn
 from npu_compat.conditions import ANY, OneOf, Operand
 from npu_compat.helpers import kernels, torch
+from npu_compat.helpers.caller import find_caller
 from npu_compat.helpers.mends import REFUSED, Table
 
-from . import _reproducers
+from . import _float64, _reproducers
 from ._refusals import IS_REFUSED, LIMITED, ON_A_KNOWN_CHIP, WIDE
 
 if TYPE_CHECKING:
@@ -26,16 +27,29 @@ _REFUSED_BY_TORCH_NPU = """
 _TRANSFORMS = "_fft_c2c _fft_c2c.out _fft_c2r _fft_c2r.out _fft_r2c _fft_r2c.out"
 _LACKED_BY_LOGSPACE = f"{WIDE} bfloat16 int64 int32 int16 int8 uint8"
 
+#: The operators that have gone through the CPU, and "float64" once any has for that dtype.
 _warned: set[str] = set()
 
 
-def warn_once(name: str, dtype: object) -> None:
-    if name not in _warned:
-        _warned.add(name)
-        warn(
-            f"the NPU cannot run this call of {name} ({dtype}), so it goes through the CPU. "
-            "That is slow: each such call waits for the device, and copies both ways."
+def warn_once(name: str, *dtypes: torch.dtype) -> None:
+    """Once for float64, which most operators lack, and otherwise once for each operator."""
+    topic = "float64" if torch.float64 in dtypes else name
+    if topic in _warned:
+        return
+    caller = find_caller()
+    if caller.is_printing:
+        return
+    _warned.add(topic)
+    message = (
+        f"at {caller.line}, the NPU cannot run {name} ({', '.join(map(str, dtypes))}), so it goes "
+        "through the CPU. That is slow: each such call waits for the device, and copies both ways."
+    )
+    if topic == "float64":
+        message += (
+            f" Other calls in float64 may do so too. With {_float64.SETTING}=float32, "
+            "`.double()` gives float32, as it does unpatched."
         )
+    warn(message, where=caller.line)
 
 
 def _is_written(parameter: torch.Argument) -> bool:
@@ -97,7 +111,7 @@ def through_the_cpu(operator: OpOverload, args: tuple[Any, ...], kwargs: dict[st
             return NotImplemented
         raise
     dtypes = [tensor.dtype for tensor in kernels.tensors_in([*call.values(), results])]
-    warn_once(operator._schema.name.removesuffix("_"), dtypes[0])
+    warn_once(operator._schema.name.removesuffix("_"), *dict.fromkeys(dtypes))
 
     for parameter in filter(_is_written, operator._schema.arguments):
         for copy in kernels.tensors_in(copies.get(parameter.name)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from npu_compat.conditions import COMPLEX, Operand
+from npu_compat.conditions import COMPLEX, FLOAT8, UNSIGNED, Operand
 from npu_compat.helpers import kernels, torch
 from npu_compat.helpers.mends import REFUSED, Table
 
@@ -35,11 +35,18 @@ def by_parts(operator: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     return torch.complex(real, operator(x.imag, *_part("imag", args), **kwargs))
 
 
-@route(TABLE, "index index_select gather roll", "float64 float8_e4m3fn float8_e5m2")
+@route(TABLE, "index index_select gather roll", f"float64 {FLOAT8} {UNSIGNED}")
 def as_bits(operator: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Integers of the same width carry the numbers."""
-    carrier = torch.int64 if x.dtype is torch.float64 else torch.uint8
-    return operator(x.view(carrier), *args, **kwargs).view(x.dtype)
+    return operator(kernels.as_integers(x), *args, **kwargs).view(x.dtype)
+
+
+@route(TABLE, "cat stack", f"{FLOAT8} {UNSIGNED}")
+def joined_as_bits(operator: OpOverload, tensors: list[Tensor], *args: Any) -> Any:
+    """Integers of the same width carry the numbers."""
+    if len({tensor.dtype for tensor in tensors}) > 1:
+        return NotImplemented
+    return operator([*map(kernels.as_integers, tensors)], *args).view(tensors[0].dtype)
 
 
 @route(TABLE, "masked_fill")
@@ -70,3 +77,9 @@ def index_fill(operator: OpOverload, x: Tensor, dim: int, index: Tensor, value: 
 def item(_: OpOverload, x: Tensor) -> complex:
     """`.item()` of a copy on the host."""
     return complex(x.cpu().item())
+
+
+@TABLE.formula("_local_scalar_dense", Operand("self", UNSIGNED), REFUSED, releases="<2.10")
+def unsigned_item(_: OpOverload, x: Tensor) -> int:
+    """`.item()` of a copy on the host."""
+    return int(x.cpu().item())

@@ -11,14 +11,20 @@ from . import (
     _derivatives,
     _dimensions,
     _dropout,
+    _factories,
+    _float64,
     _host,
     _indexing,
     _layouts,
+    _operands,
     _pooling,
     _products,
 )
 
 TABLE = Table(
+    _operands.TABLE,
+    _factories.TABLE,
+    _float64.TABLE,
     _compositions.TABLE,
     _dimensions.TABLE,
     _arithmetic.TABLE,

@@ -172,4 +172,5 @@ PATCH = Patch(
         resumes_from_a_stock_state,
         sharded_takes_a_device,
     ),
+    mends_wrong_results=True,
 )

@@ -14,6 +14,7 @@ from npu_compat import Function, Wrap, record_use
 from npu_compat.helpers import is_from_torch_npu, stock, storages, torch, torch_npu
 from npu_compat.helpers.storages import Reduction, with_grad
 
+from . import _ties
 from ._switches import on
 
 
@@ -22,10 +23,45 @@ def is_overridden() -> bool:
 
 
 def _reduce_ex(original: Function, tensor: torch.Tensor, protocol: int) -> Any:
-    if not on.stock_form and not _defeats_the_override(tensor):
+    if on.stock_form or _defeats_the_override(tensor):
+        record_use("pickle" if on.stock_form else "save")
+        return as_stock(tensor, protocol)
+    if type(tensor) is torch.Tensor:
+        return _with_its_ties(original, tensor, protocol)
+    state = torch._utils._get_obj_state(tensor)
+    if state:
+        return _with_its_ties(original, tensor, protocol)
+    # The override takes a subclass with no attributes for a plain tensor.
+    record_use("save")
+    with torch._C.DisableTorchFunctionSubclass():
+        is_copied = storages.is_dense_on_npu(tensor) and not _is_a_wrapper(tensor)
+        plain = tensor.as_subclass(torch.Tensor) if is_copied else None
+    if plain is None:
+        return as_stock(tensor, protocol)
+    rebuild, args = _with_its_ties(original, plain, protocol)
+    return torch._tensor._rebuild_from_type_v2, (rebuild, type(tensor), args, state)
+
+
+def _is_a_wrapper(tensor: torch.Tensor) -> bool:
+    """Such as a DTensor or a fake one, which has no memory of its own."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def _with_its_ties(original: Function, tensor: torch.Tensor, protocol: int) -> Any:
+    ties = _ties.thread.ties
+    if ties is None or _is_a_wrapper(tensor):
         return original(tensor, protocol)
-    record_use("pickle" if on.stock_form else "save")
-    return as_stock(tensor, protocol)
+    with torch._C.DisableTorchFunctionSubclass():
+        has_ties = storages.is_dense_on_npu(tensor) and tensor.numel()
+        has_ties = has_ties and not (tensor.is_conj() or tensor.is_neg())
+        has_attributes = bool(torch._utils._get_obj_state(tensor))
+        if has_ties and has_attributes:
+            ties.note_whole(tensor)
+    if not has_ties or has_attributes:
+        return original(tensor, protocol)
+    if ties.is_saved_whole(tensor):
+        return as_stock(tensor, protocol)
+    return ties.reduce(tensor, lambda: original(tensor, protocol))
 
 
 EDIT = Wrap("torch:Tensor.__reduce_ex__", _reduce_ex)

@@ -1,14 +1,13 @@
-"""Tensors lose their ties, device or subclass when they are saved or pickled, with no error.
+"""A tensor does not return to its device when it is saved or pickled, as it does in stock torch.
 
 ```python
-model.head.weight = model.embedding.weight  # On npu:1.
-torch.save(model.state_dict(), "model.pt")
-state = torch.load("model.pt")  # On 2.7.1 and 2.8.0: two copies, on the current device.
+torch.save(torch.ones(2, device="npu:1"), "model.pt")
+torch.load("model.pt").device  # On 2.7.1 and 2.8.0: the current device.
 pickle.loads(pickle.dumps(tensor)).device  # On later releases: the CPU.
 ```
 
-On 2.7.1 and 2.8.0, stock torch cannot open such a file. A subclass comes back as `Tensor` there,
-even on the CPU, so it loses its class on the way from a `DataLoader` worker.
+On 2.7.1 and 2.8.0, stock torch cannot open such a file. The ties and subclasses that are lost there
+are kept by default, by [`save`](#save). This patch keeps them too.
 
 **Cause.** 2.7.1 and 2.8.0 override `Tensor.__reduce_ex__`. Later releases load a pickled storage as
 a legacy file, and they load those on the CPU.
@@ -101,7 +100,7 @@ def keeps_the_subclass() -> None:
 
 PATCH = Patch(
     name="pickle",
-    fault="loses a pickled tensor's device, ties or subclass",
+    fault="does not return a saved or pickled tensor to its device",
     edits=_edits,
     reproducers=(keeps_the_device, keeps_the_second_device, keeps_tied_weights, keeps_the_subclass),
     default=False,

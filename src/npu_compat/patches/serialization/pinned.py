@@ -23,9 +23,9 @@ an unpatched process loads the file. With the setting off, nothing is pinned.
 - On 2.7.1 and 2.8.0, a pinned save has stock torch's layout: ties are kept, a small view saves its
   whole storage, and a tensor loads onto the device that it came from.
 - There, a tensor in a private format still loads onto the current device.
-- There, a dtype view of such a tensor, and a subclass other than `Parameter`, are saved as they are
-  without the patch.
-"""
+- There, a dtype view of such a tensor, and a subclass other than `Parameter`, are saved as copies, as they
+  are with the setting off.
+"""  # noqa: E501
 
 from __future__ import annotations
 
@@ -105,4 +105,5 @@ PATCH = Patch(
         padded_private_format,
         dtype_view,
     ),
+    mends_wrong_results=True,
 )

@@ -6,19 +6,24 @@ tiled = torch_npu.npu_format_cast(weight, 29)
 pickle.loads(pickle.dumps(tiled))  # Scrambled, on 2.10.0.post4 and 2.13.0.
 ```
 
+On 2.7.1 and 2.8.0, **tied weights and overlapping views are saved as separate copies**, and a subclass
+comes back as `Tensor`, even on the CPU. So it loses its class on the way from a `DataLoader` worker.
+
 There are three more faults in saving. `torch_npu.utils.save_async` can save stale values. float8
 cannot be saved. And device memory stays in use after `torch.save`, until a garbage collection.
 
 **Cause.** The legacy format and `UntypedStorage.copy_` take a storage's raw bytes, which are tiles.
-`save_async` reads on a stream that waits for no other. 2.7.1 and 2.8.0 ask for a storage class that
-float8 does not have. The pickler class that `torch.save` defines is in a reference cycle with the
+`save_async` reads on a stream that waits for no other. 2.7.1 and 2.8.0 copy each tensor to the host by
+itself, and ask for a storage class that float8 does not have. The pickler class that `torch.save` defines is in a reference cycle with the
 storages.
 
 **With the patch:**
 
 - A storage gives and takes rows, through `copy_`, `to`, `clone`, `tolist` and every file format.
   Packed int4 weights are untiled on the host, since the device cannot cast them.
-- `save_async` first waits for the caller's stream.
+- Tensors that overlap are saved as views of one copy, and [`load`](#load) ties them on the device. Any
+  other view still saves small. A subclass is kept, so under `weights_only=True` it must be allowed.
+- `save_async` first waits for the caller's stream, and takes a `Path`.
 - float8 saves, pickling works in JIT mode, and memory is freed at once.
 - A file that holds a private format is marked as [sound](checkpoints.md). Every reader ignores the
   mark.
@@ -30,12 +35,14 @@ storages.
   whose dtype has another width. Cast to a base format first.
 - Packed int4 weights load with the right values, in tiles of the usual width. Pack the weights
   again before you give them to a quantized operator.
-- On torch 2.1, packed int4 weights are still cast by the device.
-"""
+- On torch 2.1, packed int4 weights cannot be read right, so to save or copy them raises.
+- Views of one storage in two dtypes come back untied, where stock torch refuses them.
+"""  # noqa: E501
 
 from __future__ import annotations
 
 import gc
+import os
 import pickle
 from typing import Any
 
@@ -45,11 +52,12 @@ from npu_compat.helpers import is_started, samples, torch, torch_npu
 from ._switches import switch
 
 
-def _save_async(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _save_async(original: Function, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
     if is_started():
         record_use("save")
         torch.npu.current_stream().synchronize()
-    return original(*args, **kwargs)
+    # Its thread would fail on a `Path`, and no file would be written.
+    return original(obj, os.fspath(f) if isinstance(f, os.PathLike) else f, *args, **kwargs)
 
 
 def _edits() -> list[Edit]:
@@ -57,7 +65,7 @@ def _edits() -> list[Edit]:
 
     edits = [_zip.EDIT, *_legacy.EDITS, *_host.SAVING_EDITS, *_host.COPYING_EDITS]
     if _reduce.is_overridden():
-        edits.append(_reduce.EDIT)
+        edits += [_reduce.EDIT, _zip.SAVE_ASYNC_EDIT]
     if hasattr(torch_npu.utils, "save_async"):
         edits.append(Wrap("torch_npu.utils:save_async", _save_async))
     return [*edits, switch("save")]
@@ -93,6 +101,12 @@ def dtype_view_saved_twice() -> None:
     samples.expect_same(samples.reloaded(samples.reloaded(view)), view)
 
 
+def tied_weights() -> None:
+    weight = samples.matrix().npu()
+    first, second = torch.load(samples.saved([weight, weight.detach()]), "cpu", weights_only=False)
+    samples.expect(first.data_ptr() == second.data_ptr(), "they were saved as two copies")
+
+
 def frees_device_memory() -> None:
     gc.disable()
     samples.saved(samples.packed())
@@ -110,6 +124,8 @@ PATCH = Patch(
         private_format_by_storage_copy,
         float8,
         dtype_view_saved_twice,
+        tied_weights,
         frees_device_memory,
     ),
+    mends_wrong_results=True,
 )

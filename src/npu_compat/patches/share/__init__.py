@@ -51,7 +51,7 @@ nothing.
 - A tensor whose storage was resized to 0 arrives uninitialised, or is refused if there is no IPC.
 - A bare storage is refused, and so is a non-leaf tensor that requires grad, as on CUDA.
 - A `Tensor` subclass other than `Parameter` is refused. On 2.7.1 and 2.8.0 without `pickle`, it
-  arrives as a plain copy instead, as it does unpatched.
+  arrives as a copy instead, as it does unpatched.
 """
 
 from __future__ import annotations

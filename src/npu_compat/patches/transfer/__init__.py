@@ -1,31 +1,30 @@
-"""Under `torch_npu.contrib.transfer_to_npu`, some CUDA code is mistranslated. The patch edits
+"""Under `torch_npu.contrib.transfer_to_npu`, some CUDA code is not translated. The patch edits
 nothing until a script imports that module.
 
 ```python
 from torch_npu.contrib import transfer_to_npu
 
-torch.load("run_cuda.pt")  # It opens run_npu.pt.
 torch.ones(1).cuda("cuda:0")  # RuntimeError
+torch.jit.script(model).save("model.pt")  # AttributeError
 ```
 
 There are more such faults:
 
-- A `map_location` dict is garbled, and an integer `device_id` raises.
-- Inside `autocast("cuda")`, torch's queries and `custom_fwd` see autocast as off.
 - `torch.cuda.memory`, `jit.load` and some factories still go to CUDA.
-- `jit.script` does nothing, so a trace freezes a branch.
 - Cached functions, such as Inductor's `get_gpu_type`, lose `cache_clear`.
 
-**Cause.** `transfer_to_npu` wraps a list of functions, and rewrites "cuda" and "nccl" in any string
-that they are given. Its wrappers are plain functions, which lack what the originals had.
+What `transfer_to_npu` gets wrong with no error is mended by default, in
+[`arguments`](#arguments) and [`autocast`](#autocast). This patch mends that too.
 
-**With the patch**, only whole device names and back ends are rewritten, and the functions above are
-covered too. A wrapped factory such as `torch.zeros` pickles, is what `__torch_function__` is given,
-and can be scripted. `isinstance` works for generators and events. `jit.script` compiles; if it
-cannot, it warns and returns its argument.
+**Cause.** `transfer_to_npu` wraps a list of functions, and makes `jit.script` do nothing. Its
+wrappers are plain functions, which lack what the originals had.
+
+**With the patch**, the functions above are covered too. A wrapped factory such as `torch.zeros`
+pickles, is what `__torch_function__` is given, and can be scripted. `isinstance` works for
+generators and events. `jit.script` compiles; if it cannot, it warns and returns its argument.
 
 **Why it is on request.** Functions that ran as Python now run as TorchScript, which does not
-translate "cuda". And code that asks about CUDA's autocast takes another branch.
+translate "cuda".
 
 **Limits.**
 
@@ -42,10 +41,12 @@ from npu_compat.helpers import TRANSFER, samples, torch
 
 
 def _edits() -> Iterator[Edit]:
-    from . import _arguments, _stand_ins  # They need wrapt, and most jobs never get here.
+    from . import _arguments, _autocast, _script, _stand_ins  # Most jobs never get here.
 
     yield from _arguments.edits()
     yield from _stand_ins.edits()
+    yield from _autocast.edits()
+    yield _script.ALWAYS
 
 
 def cuda_code() -> None:
@@ -72,7 +73,7 @@ def cuda_code() -> None:
 
 PATCH = Patch(
     name="transfer",
-    fault="mistranslates CUDA code under transfer_to_npu",
+    fault="leaves some CUDA code untranslated under transfer_to_npu",
     edits=_edits,
     waits_for=TRANSFER,
     requires=("module",),

@@ -38,7 +38,7 @@ def _in_keywords(original: Function, keywords: dict[str, Any], name: str, value:
         keywords[name] = _translated(value)
 
 
-def _any_argument(original: Function, *args: Any, **kwargs: Any) -> Any:
+def any_argument(original: Function, *args: Any, **kwargs: Any) -> Any:
     record_use("transfer")
     keywords = {name: _translated(value) for name, value in kwargs.items()}
     return original(*map(_translated, args), **keywords)
@@ -76,21 +76,23 @@ def _init_process_group(original: Function, *args: Any, **kwargs: Any) -> Any:
     return original(**options)
 
 
-def edits() -> Iterator[Edit]:
+def edits_of_names() -> Iterator[Edit]:
+    """They keep other strings from being translated. `arguments` makes these edits too."""
     wrappers: dict[str, Function] = {"list": _in_list, "kwargs": _in_keywords}
     for suffix, wrapper in wrappers.items():
         if hasattr(sys.modules[TRANSFER], f"_replace_cuda_to_npu_in_{suffix}"):
             yield Wrap(f"{TRANSFER}:_replace_cuda_to_npu_in_{suffix}", wrapper)
     yield Wrap("torch:load", _load, new_signature=True)
-    yield Wrap("torch.jit:load", _load_script)
     yield Wrap("torch.distributed:init_process_group", _init_process_group)
+
+
+def edits() -> Iterator[Edit]:
+    yield from edits_of_names()
+    yield Wrap("torch.jit:load", _load_script)
     functions = ["Tensor.cuda", "nested.nested_tensor", "nested.as_nested_tensor"]
     functions += [f"signal.windows.{name}" for name in torch.signal.windows.__all__]
-    functions += [
-        f"amp.{name}" for name in ("custom_fwd", "custom_bwd") if hasattr(torch.amp, name)
-    ]
     for name in functions:
-        yield Wrap(f"torch:{name}", _any_argument)
+        yield Wrap(f"torch:{name}", any_argument)
     yield from _memory_edits()
 
 

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-import wrapt
-
-from npu_compat import Add, Edit, Function, Replace, Wrap, first_line, record_use, warn
+from npu_compat import Add, Edit, Replace
 from npu_compat.helpers import TRANSFER, as_npu, torch
+
+from ._builtin import Builtin
 
 #: They take a device, and `transfer_to_npu` leaves them out on some or all releases.
 _MISSED_FACTORIES = (
@@ -22,38 +22,11 @@ _MISSED_FACTORIES = (
     "sparse_bsc_tensor",
     "sparse_compressed_tensor",
 )
-#: They take a device's type, and with none they mean CUDA.
-_AUTOCAST = (
-    "is_autocast_enabled",
-    "set_autocast_enabled",
-    "get_autocast_dtype",
-    "set_autocast_dtype",
-)
 #: `transfer_to_npu` puts these in the place of functions of Inductor's that have a cache.
 _UNCACHED = ("_get_npu_type", "_patch_has_triton")
 
 
-class _Builtin(wrapt.ObjectProxy):  # type: ignore[misc]
-    """It equals the builtin, so tables that were made before the import still find it."""
-
-    def __init__(self, builtin: Function, name: str) -> None:
-        super().__init__(builtin)
-        self._self_name = name  # wrapt keeps a name with this prefix on the proxy.
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
-
-    def __reduce_ex__(self, protocol: object) -> str:
-        return self._self_name
-
-    def __copy__(self) -> _Builtin:
-        return self
-
-    def __deepcopy__(self, memo: object) -> _Builtin:
-        return self
-
-
-class _Factory(_Builtin):
+class _Factory(Builtin):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if "device" in kwargs:
             device = kwargs["device"]
@@ -61,17 +34,6 @@ class _Factory(_Builtin):
         operands = (None, *args, *kwargs.values())  # A mode is asked only if there is an operand.
         if torch.overrides.has_torch_function(operands):
             return torch.overrides.handle_torch_function(self, operands, *args, **kwargs)
-        return self.__wrapped__(*args, **kwargs)
-
-
-class _AutocastSetting(_Builtin):
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if "device_type" in kwargs:
-            kwargs["device_type"] = as_npu(kwargs["device_type"])
-        elif args and isinstance(args[0], str):
-            args = as_npu(args[0]), *args[1:]
-        else:
-            return getattr(torch.npu, self._self_name)(*args, *kwargs.values())
         return self.__wrapped__(*args, **kwargs)
 
 
@@ -93,26 +55,6 @@ def _translating_class(real: type) -> type:
     return stand_in
 
 
-def _tell_torchscript_of_stand_ins() -> None:
-    """TorchScript knows a builtin by its id."""
-    for value in vars(torch).values():
-        if issubclass(type(value), _Builtin):
-            operator = torch.jit._builtins._find_builtin(value.__wrapped__)
-            if operator:
-                torch.jit._builtins._register_builtin(value, operator)
-
-
-def _script(original: Function, obj: Any, *args: Any, **kwargs: Any) -> Any:
-    record_use("transfer")
-    _tell_torchscript_of_stand_ins()
-    try:
-        return torch.jit._script.script(obj, *args, **kwargs)
-    except Exception as error:  # It ran as Python without the patch, so it still may.
-        cause = first_line(error)
-    warn(f"{getattr(obj, '__name__', type(obj).__name__)} is left as Python, not scripted: {cause}")
-    return obj
-
-
 def _is_from_transfer(value: Any) -> bool:
     code = getattr(value, "__code__", None)
     return code is not None and code.co_filename.endswith("transfer_to_npu.py")
@@ -130,8 +72,6 @@ def _edits_of_function(name: str, function: Any) -> Iterator[Edit]:
     if not inspect.isbuiltin(original):
         if is_wrapped:
             yield from _cache_methods(f"torch:{name}", function.__wrapped__)
-    elif name in _AUTOCAST:
-        yield Replace(f"torch:{name}", _AutocastSetting(original, name))
     elif is_wrapped or name in _MISSED_FACTORIES:
         yield Replace(f"torch:{name}", _Factory(original, name))
 
@@ -157,6 +97,3 @@ def edits() -> Iterator[Edit]:
     for name in _UNCACHED:
         if function := getattr(sys.modules[TRANSFER], name, None):
             yield from _cache_methods(f"{TRANSFER}:{name}", functools.cache(function))
-    yield Replace("torch:get_autocast_gpu_dtype", torch.npu.get_autocast_dtype)
-    yield Replace("torch:set_autocast_gpu_dtype", torch.npu.set_autocast_dtype)
-    yield Wrap("torch.jit:script", _script)

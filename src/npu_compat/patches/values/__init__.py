@@ -15,7 +15,9 @@ x[x[:, 0] > 0, [1]] = 1.0  # It selects nothing, and fills a whole column.
 | `randint` of booleans, and `random_()` of small integers | Three in four are true, and the largest value never comes. |
 | `linalg.solve_triangular`, `slogdet`, `fftshift` and `repeat_interleave` of a conjugated or negated view | The sign is lost. |
 | A Fourier transform, if the last axis has one element | It gives its input back. |
-| `argmax` and `argmin` with `keepdim` and no `dim`, `_foreach_norm`, and `isin(out=)` | The shape is wrong. |
+| `argmax` and `argmin` with `keepdim` and no `dim`, `_foreach_norm`, `isin(out=)`, and the statistics of an empty layer norm | The shape is wrong. |
+| `_foreach_addcdiv` and `_foreach_addcmul` of a long list, with a tensor of factors | The factors are misplaced. |
+| `addcmul`, `addcdiv` and `smooth_l1_loss` of two dtypes | The dtype is the first operand's. |
 | `>>` of two dtypes or shapes | The dtype is the left operand's, which cannot broadcast. |
 
 **Cause.** Each is a slip in one of torch_npu's kernels. [Faults](faults.md#wrong-values) has each
@@ -30,7 +32,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from npu_compat import Patch
-from npu_compat.faults import forms, values
+from npu_compat.faults import errors, forms, values
 
 if TYPE_CHECKING:
     from npu_compat.helpers.mends import Table
@@ -65,5 +67,11 @@ PATCH = Patch(
         forms.norms_of_a_list,
         forms.remainder_of_integers_by_a_fraction,
         forms.a_right_shift_of_two_dtypes,
+        errors.a_right_shift_that_broadcasts,
+        values.foreach_addcdiv_of_a_long_list,
+        forms.addcmul_of_two_dtypes,
+        forms.smooth_l1_loss_of_two_dtypes,
+        forms.statistics_of_an_empty_layer_norm,
     ),
+    mends_wrong_results=True,
 )

@@ -5,7 +5,17 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
-from npu_compat.conditions import INTEGERS, Condition, Longer, Operand, Size, all_of, any_of
+from npu_compat.conditions import (
+    ANY,
+    FLOATS,
+    INTEGERS,
+    Condition,
+    Longer,
+    Operand,
+    Size,
+    all_of,
+    any_of,
+)
 from npu_compat.faults import forms, values
 from npu_compat.helpers import chips, kernels, torch
 from npu_compat.helpers.mends import WRONG, ByChip, Table
@@ -18,6 +28,9 @@ TABLE = Table()
 _WHOLE = f"{INTEGERS} bool"
 #: CANN takes no more.
 _MOST_DIMENSIONS = 8
+_NUMBERS = f"{FLOATS} float64 {INTEGERS}".split()
+#: torch_npu gives CANN so many tensors of each list at once, or more.
+_ONE_PART = 12
 
 
 @TABLE.formula(
@@ -45,6 +58,48 @@ def promoted(operator: OpOverload, x: Tensor, divisor: float) -> Any:
     """The tensor is cast to the result's dtype first."""
     dtype = torch.result_type(x, divisor)
     return NotImplemented if dtype == x.dtype else operator(x.to(dtype), divisor)
+
+
+_HAVE_TWO_DTYPES = any_of(
+    *(
+        Operand("self", narrow) & Operand(ANY, " ".join(it for it in _NUMBERS if it != narrow))
+        for narrow in _NUMBERS
+    )
+)
+
+
+@TABLE.formula("addcmul addcdiv", _HAVE_TWO_DTYPES, WRONG, shown_by=forms.addcmul_of_two_dtypes)
+@TABLE.formula(
+    "smooth_l1_loss", _HAVE_TWO_DTYPES, WRONG, shown_by=forms.smooth_l1_loss_of_two_dtypes
+)
+def in_the_common_dtype(operator: OpOverload, *args: Any, **options: Any) -> Any:
+    """The operands are cast to the result's dtype first, unless the first has it."""
+    tensors = list(kernels.tensors_in(args))
+    # A tensor with no dimensions counts for less than one with some.
+    first, *others = sorted(tensors, key=lambda tensor: tensor.dim() == 0)
+    dtype = first.dtype
+    for other in others:
+        dtype = torch.promote_types(dtype, torch.result_type(first, other))
+    if dtype == tensors[0].dtype:
+        return NotImplemented
+    return operator(*kernels.map_tensors(lambda tensor: tensor.to(dtype), args), **options)
+
+
+@TABLE.wrapper(
+    """
+    _foreach_addcdiv.Tensor _foreach_addcdiv_.Tensor
+    _foreach_addcmul.Tensor _foreach_addcmul_.Tensor
+    """,
+    Longer("self", _ONE_PART),
+    WRONG,
+    shown_by=values.foreach_addcdiv_of_a_long_list,
+)
+def a_part_at_a_time(operator: OpOverload, original: Function, *lists: Any) -> Any:
+    """The lists and the factors are cut into parts first."""
+    starts = range(0, len(lists[0]), _ONE_PART)
+    with kernels.plainly():
+        parts = [original(*(it[start : start + _ONE_PART] for it in lists)) for start in starts]
+    return None if operator._schema.is_mutable else [result for part in parts for result in part]
 
 
 def _fits_on_the_axis(count: int) -> Condition:

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
-from npu_compat.conditions import Given, OneOf, Operand
+from npu_compat.conditions import COMPLEX, Given, OneOf, Operand
 from npu_compat.faults import forms, values
 from npu_compat.helpers import kernels
 from npu_compat.helpers.mends import WRONG, Table
@@ -64,3 +64,24 @@ def with_no_dimension(_: OpOverload, original: Function, /, *args: Any, **kwargs
     """Each norm loses its dimension."""
     with kernels.plainly():
         return [norm.squeeze() for norm in original(*args, **kwargs)]
+
+
+@TABLE.wrapper(
+    "native_layer_norm",
+    Operand("input", traits="empty"),
+    WRONG,
+    shown_by=forms.statistics_of_an_empty_layer_norm,
+)
+def with_the_rows_shape(
+    _: OpOverload, original: Function, x: Tensor, row: list[int], *rest: Any
+) -> Any:
+    """The statistics are given their dimensions."""
+    normalised, *statistics = original(x, row, *rest)
+    shape = [*x.shape[: -len(row)], *[1] * len(row)]
+    return normalised, *(statistic.view(shape) for statistic in statistics)
+
+
+@TABLE.wrapper("slogdet", Operand("self", COMPLEX), WRONG)
+def as_composed(operator: OpOverload, original: Function, matrix: Tensor) -> Any:
+    """As stock torch composes it, since torch_npu's logarithm would be complex."""
+    return kernels.as_composed(operator, matrix)

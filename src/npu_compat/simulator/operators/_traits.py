@@ -57,10 +57,12 @@ _PATTERNS = {
     ),
     # torch_npu's kernel reads neither `grad_scale` nor `found_inf`, and nor does a strict run.
     "ignores_the_scaler": ("aten::_fused_adamw_",),
+    # torch_npu's kernels for several layers keep every value, and so does a strict run.
+    "ignores_dropout": ("aten::(lstm|gru)",),
     # torch_npu has no gradient for these. Unless it is strict, the simulator gives the formula's.
     "lacks_gradient": ("npu::(npu_add_rms_norm|.*_backward.*|.*_grad)",),
     # The gradient comes from the formula: torch_npu's needs a workspace of its own kernel's.
-    "has_own_gradient": ("aten::_thnn_fused_(lstm|gru)_cell",),
+    "has_own_gradient": ("aten::(_thnn_fused_(lstm|gru)_cell|lstm)",),
 }
 
 

@@ -1,12 +1,14 @@
-"""Products of matrices: one for each expert, and one that adds to a total."""
+"""Products of matrices: for each expert, adding to a total, and with `out_dtype`."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ...helpers import kernels
 from .._formulas import formula
 from .._gaps import not_modelled
 
@@ -73,3 +75,17 @@ def grouped_matmul(
 @formula("atb::_npu_matmul_add_fp32")
 def add_product(x: Tensor, weight: Tensor, total: Tensor) -> None:
     total.add_(x.float().mT @ weight.float())
+
+
+def _with_out_dtype(name: str, *args: Any, **options: Any) -> Tensor:
+    *operands, dtype = args
+    product: Tensor = getattr(torch, name)(*(it.float() for it in operands), **options)
+    return product.to(dtype)
+
+
+for _name in "mm", "bmm", "addmm", "baddbmm":
+    # The CPU has no kernel for these, so where torch_npu has none either, a chip raises.
+    if kernels.overload_of(f"aten::{_name}.dtype") and kernels.has_torch_npus_kernel(
+        f"aten::{_name}.dtype"
+    ):
+        formula(f"aten::{_name}.dtype")(functools.partial(_with_out_dtype, _name))

@@ -22,7 +22,9 @@ wrong values come from a cast that runs on the wrong device's stream.
 - `mmap=True` takes a `Path`, and honours `MAP_SHARED`.
 - A missing device or a lack of memory is raised with its own class and message. The error is still
   an `UnpicklingError` too.
-- A legacy file or a pickle that was [scrambled when it was saved](checkpoints.md) gives a warning.
+- Tensors that share a storage in such a file are tied on the device.
+- A legacy file or a pickle that was [scrambled when it was saved](checkpoints.md) is repaired as it loads. It
+  raises if the file does not say how. A pickle that may as well be right gives a warning.
 
 `weights_only=True` admits two more names: `_rebuild_npu_tensor`, and
 `torch_npu.npu._format.Format`, which is read as a plain integer. torch_npu's own checks, such as
@@ -39,14 +41,14 @@ refusing tar files, stay.
 - torch before 2.5 still words every `RuntimeError` as a refusal.
 - A release with no `torch_npu.npu._format`, such as 2.5.1, opens a file from 2.7.1 or 2.8.0 only
   under `weights_only=True`.
-"""
+"""  # noqa: E501
 
 from __future__ import annotations
 
 from npu_compat import Patch, Wrap
 from npu_compat.helpers import torch
 
-from . import _call, _legacy, _npu_files, _reproducers
+from . import _call, _legacy, _npu_files, _reproducers, _scrambled
 
 
 def _edits() -> list[Wrap]:
@@ -58,7 +60,7 @@ def _edits() -> list[Wrap]:
         Wrap(f"{npu}:_load", _call.load_zip),
         Wrap(f"{npu}:_legacy_load", _legacy.load),
         Wrap("torch._utils:set_tensor_metadata", _call.on_its_device),
-        Wrap("torch._utils:set_tensor_metadata", _legacy.warn_of_tiles),
+        Wrap("torch._utils:set_tensor_metadata", _scrambled.set_metadata),
         Wrap("torch:UntypedStorage._set_from_file", _legacy.set_from_file),
         Wrap(
             "torch.serialization:_get_restore_location",
@@ -84,4 +86,5 @@ PATCH = Patch(
         "weights_only=True…Attempting to deserialize object on NPU device",
     ),
     reproducers=_reproducers.ALL,
+    mends_wrong_results=True,
 )

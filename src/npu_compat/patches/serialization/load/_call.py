@@ -26,6 +26,12 @@ class Call:
     #: Whether it is a legacy file that is not marked as plain rows.
     may_hold_tiles = False
 
+    def __init__(self) -> None:
+        #: By a saved storage's identity: that storage, and a tensor over all of it on its device.
+        self.moved: dict[int, tuple[Any, torch.Tensor]] = {}
+        #: In a legacy file, by a storage's identity: how to untile it once it is filled.
+        self.late_repairs: dict[int, Function] = {}
+
 
 class _Thread(threading.local):
     call: Call | None = None
@@ -54,6 +60,7 @@ def load(original: Function, f: Any, *args: Any, **kwargs: Any) -> Any:
         del hidden
     finally:
         thread.call = outer_call
+        call.moved.clear()  # An error's traceback holds this frame.
     try:  # Outside the `except` block, so that the false refusal is not shown as its context.
         raise revealed
     finally:

@@ -5,7 +5,6 @@ torch_npu loads them on the CPU, and then moves only the tensors in plain contai
 
 from __future__ import annotations
 
-import math
 import pickle
 from collections.abc import Callable
 from typing import IO, Any
@@ -14,9 +13,8 @@ from npu_compat import Function, first_line, record_use, warn
 from npu_compat.helpers import devices, storages, tiles, torch
 
 from ._call import thread
+from ._scrambled import RAW
 
-#: Set on a pickled storage whose bytes may be a device's, as they lay there.
-_RAW = "_npu_compat_raw"
 _MARK = tiles.PLAIN_ROWS.encode()
 
 
@@ -31,8 +29,10 @@ def load(original: Function, file: IO[bytes], map_location: Any, *args: Any, **k
 
     def read(location: Any) -> Any:
         file.seek(start)
-        call.late_copies = []
+        call.late_copies, call.late_repairs = [], {}
         result = original(file, location, *args, **kwargs)
+        for repair in call.late_repairs.values():
+            repair()
         for tensor, source in call.late_copies:
             tensor.data.copy_(source)
         return result
@@ -44,7 +44,7 @@ def load(original: Function, file: IO[bytes], map_location: Any, *args: Any, **k
     else:
         result = read(map_location)
     if b"npu:" in header and call.may_hold_tiles and torch.is_storage(result):
-        setattr(storages.untyped(result), _RAW, True)
+        setattr(storages.untyped(result), RAW, True)
     return result
 
 
@@ -56,6 +56,8 @@ def _read_and_place(read: Callable[[Any], Any], map_location: Any, fallback: Any
     try:
         record_use("load")
         return read(_honoured(map_location))
+    except pickle.UnpicklingError:
+        raise
     except Exception as error:  # Such as for a quantized tensor, or a device that is not there.
         cause = f"{type(error).__name__}: {first_line(error)}"
     del unchecked_sparse_tensors[count_before:]  # Those of the failed read were never filled.
@@ -103,28 +105,3 @@ def set_from_file(original: Function, storage: torch.UntypedStorage, *args: Any)
     original(host.untyped_storage(), *args)
     storages.as_bytes(base).copy_(host)
     return storage
-
-
-def warn_of_tiles(original: Function, tensor: torch.Tensor, metadata: dict[str, bool]) -> Any:
-    saved_format = tiles.saved_format(metadata)
-    if saved_format:
-        _warn_if_scrambled(tensor, saved_format)
-    return original(tensor, metadata)
-
-
-def _warn_if_scrambled(tensor: torch.Tensor, saved_format: tiles.SavedFormat) -> None:
-    storage = tensor.untyped_storage()
-    is_in_a_file = bool(thread.call and thread.call.may_hold_tiles)
-    if not is_in_a_file and not hasattr(storage, _RAW):
-        return
-    elements = storage.nbytes() // tensor.element_size()
-    if not saved_format.could_be_raw(tensor.element_size(), elements):
-        return
-    # Without padding, a right pickle from npu-compat 0.1 differs from this only in its values.
-    is_certain = is_in_a_file or elements > math.prod(saved_format.shape)
-    container = "legacy file" if is_in_a_file else "pickle"
-    unless = "" if is_certain else ", unless npu-compat 0.1 wrote it"
-    warn(
-        f"this {container} holds a {saved_format.name} tensor whose values were scrambled as it "
-        f"was saved{unless}. Run `npu-compat checkpoint inspect` on it."
-    )

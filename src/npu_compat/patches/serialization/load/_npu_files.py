@@ -10,7 +10,7 @@ from typing import Any
 from npu_compat import Function, record_use
 from npu_compat.helpers import storages, torch, torch_npu
 
-from ._call import thread
+from ._call import Call, thread
 
 _PLACED = "_npu_compat_placed"
 
@@ -50,15 +50,38 @@ def rebuild(original: Function, storage: torch.TypedStorage, *args: Any) -> torc
     record_use("load")
     offset, size, stride, requires_grad, hooks, npu_format = args
     source = torch._utils._rebuild_tensor(storage, offset, size, stride)
-    tensor = source.to(_destination(storages.untyped(storage)))
-    # The oldest files have a bool here.
-    if tensor.device.type == "npu" and not isinstance(npu_format, bool):
-        tensor = storages.in_format(tensor, int(npu_format), is_loaded=tensor is source)
-    if thread.call and thread.call.late_copies is not None and tensor is not source:
-        thread.call.late_copies.append((tensor, source))
+    call = thread.call
+    if call and call.late_copies is None and source.numel():
+        tensor = _tied_to_the_others(source, npu_format, call)
+    else:
+        tensor = _placed(source, npu_format)
+        if call and call.late_copies is not None and tensor is not source:
+            call.late_copies.append((tensor, source))
     tensor.requires_grad = requires_grad
     tensor._backward_hooks = hooks
     return tensor
+
+
+def _placed(source: torch.Tensor, npu_format: int) -> torch.Tensor:
+    tensor = source.to(_destination(source.untyped_storage()))
+    # The oldest files have a bool in the format's place.
+    if tensor.device.type == "npu" and not isinstance(npu_format, bool):
+        tensor = storages.in_format(tensor, int(npu_format), is_loaded=tensor is source)
+    return tensor
+
+
+def _tied_to_the_others(source: torch.Tensor, npu_format: int, call: Call) -> torch.Tensor:
+    """A storage is moved once, for the first tensor that has it. The rest are views of that."""
+    storage = source.untyped_storage()
+    if storage._cdata not in call.moved:
+        if source.is_contiguous() and storages.size_in_bytes(source) == storage.nbytes():
+            tensor = _placed(source, npu_format)
+            call.moved[storage._cdata] = storage, tensor
+            return tensor
+        flat = source.as_strided([storage.nbytes() // source.element_size()], [1], 0)
+        call.moved[storage._cdata] = storage, flat.to(_destination(storage))
+    _, whole = call.moved[storage._cdata]
+    return whole.data.as_strided(source.shape, source.stride(), source.storage_offset()).data
 
 
 def _destination(storage: torch.UntypedStorage) -> torch.device | str:

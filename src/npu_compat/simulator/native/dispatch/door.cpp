@@ -15,7 +15,7 @@
 namespace sim {
 
 static void decompose(const Operator& op, Stack* stack) {
-  // torch_npu's LSTM puts these on the device, where torch's formula would read them in place.
+  // torch's formula would read them in place.
   if (auto index = op.handle.schema().argumentIndexWithName("batch_sizes")) {
     TORCH_CHECK_NOT_IMPLEMENTED(arguments_on(*stack, op.handle)[*index].toTensor().is_cpu(),
                                 op.name(), " with batch_sizes on the device", kIsNotModelled);
@@ -23,12 +23,15 @@ static void decompose(const Operator& op, Stack* stack) {
   op.handle.callBoxedForDispatchKey(op.composite_key, *stack);
 }
 
-// As op-plugin's FusedAdamWKernelNpuOpApi.cpp does, in every release.
-static void drop_the_scalers_tensors(const Operator& op, Stack* stack) {
+// As op-plugin's FusedAdamWKernelNpuOpApi.cpp, LstmKernelNpu.cpp and GruKernelNpu.cpp do, in every
+// release.
+static void drop_what_torch_npu_ignores(const Operator& op, Stack* stack) {
   const c10::FunctionSchema& schema = op.handle.schema();
-  for (const char* name : {"grad_scale", "found_inf"}) {
-    torch::jit::peek(*stack, *schema.argumentIndexWithName(name), schema.arguments().size()) = {};
-  }
+  auto argument = [&](const char* name) -> c10::IValue& {
+    return torch::jit::peek(*stack, *schema.argumentIndexWithName(name), schema.arguments().size());
+  };
+  if (op.traits.ignores_the_scaler) argument("grad_scale") = argument("found_inf") = {};
+  if (op.traits.ignores_dropout) argument("dropout") = 0.0;
 }
 
 // Gives the CPU's values, whatever a chip would do.
@@ -67,9 +70,7 @@ static void compute_and_record(const Door& door, c10::DispatchKeySet keys, Verdi
     record_refusal(op, verdict);
     std::rethrow_exception(verdict.error);
   }
-  if (is_strict() && op.traits.ignores_the_scaler && !op.falls_back) {
-    drop_the_scalers_tensors(op, stack);
-  }
+  if (is_strict() && !op.falls_back) drop_what_torch_npu_ignores(op, stack);
   {
     Unchecked unchecked;
     compute_widening(op, verdict, stack, [&](Stack* call) { compute(door, keys, call); });
@@ -167,7 +168,8 @@ static bool needs_gradient(Values arguments) {
 void enter_formula(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   const Operator& op = *door.op;
   bool may_give_gradient = op.traits.has_own_gradient || !is_strict() || is_unchecked();
-  if (!may_give_gradient || !needs_gradient(arguments_on(*stack, op.handle))) {
+  bool is_composite = op.composite_key == Key::CompositeImplicitAutograd;
+  if (!is_composite && !(may_give_gradient && needs_gradient(arguments_on(*stack, op.handle)))) {
     return door.run_torch_npus(keys, stack);
   }
   if (is_unchecked() || !has_only_real_tensors(keys)) return compute(door, keys, stack);

@@ -151,6 +151,7 @@ static Traits traits_of(const std::string& name) {
       .takes_more_dtypes = has("takes_more_dtypes"),
       .rounds_only_once = has("rounds_only_once"),
       .ignores_the_scaler = has("ignores_the_scaler"),
+      .ignores_dropout = has("ignores_dropout"),
       .lacks_gradient = has("lacks_gradient"),
       .has_own_gradient = has("has_own_gradient"),
   };

@@ -33,6 +33,7 @@ struct Traits {
   bool takes_more_dtypes;
   bool rounds_only_once;
   bool ignores_the_scaler;
+  bool ignores_dropout;
   bool lacks_gradient;
   bool has_own_gradient;
 };

@@ -22,15 +22,12 @@ static auto& counters = []() -> auto& {
 void count(const char* name, long amount) { counters.find(name)->second += amount; }
 
 std::string setting(const std::string& name, const char* fallback) {
-  for (auto prefix : {"NPU_COMPAT_SIM_", "HOSTCANN_"}) {
-    std::string value;
-    const char* text = getenv((prefix + name).c_str());
-    for (char letter : std::string(text ? text : "")) {
-      if (!isspace(letter) && letter != '"' && letter != '\'') value += toupper(letter);
-    }
-    if (!value.empty()) return value;
+  std::string value;
+  const char* text = getenv(("NPU_COMPAT_SIM_" + name).c_str());
+  for (char letter : std::string(text ? text : "")) {
+    if (!isspace(letter) && letter != '"' && letter != '\'') value += toupper(letter);
   }
-  return fallback;
+  return value.empty() ? fallback : value;
 }
 
 extern "C" long hostcann_counter(const char* name) {

@@ -17,6 +17,8 @@ from typing import Literal, NamedTuple
 _Owner = Literal["user", "library", "plumbing"]
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 _TYPED_CODE = ("<string>", "<stdin>", "<ipython", "<python-input")
+#: Modules that only pass a call on.
+_GO_BETWEENS = ("npu_compat.", "torch._ops", "torch.utils._device", "torch_npu.contrib.")
 
 
 class Caller(NamedTuple):
@@ -28,7 +30,7 @@ class Caller(NamedTuple):
     is_printing: bool
 
 
-def find() -> Caller:
+def find_caller() -> Caller:
     frames = _frames_from(sys._getframe())
     if all(_owner_of(frame.f_code.co_filename) != "user" for frame in frames):
         frames += _frames_of_backwards_caller()
@@ -43,6 +45,15 @@ def find() -> Caller:
     if "user" in lines:
         return Caller(lines["user"], lines.get("library", ""), is_printing)
     return Caller(lines.get("library", "<unknown>:0"), "", is_printing)
+
+
+def calling_module() -> str:
+    """The name of the module whose own line has called the operator that is running."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        name = str(frame.f_globals.get("__name__"))
+        if not name.startswith(_GO_BETWEENS):
+            return name
+    return ""
 
 
 def _frames_from(innermost: FrameType) -> list[FrameType]:
