@@ -12,6 +12,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -109,7 +110,7 @@ WAYS = {
     "patched": {"NPU_COMPAT": "default"},
     "unpatched": {"NPU_COMPAT": "off"},
 }
-#: By a case: its `values` and the `patches` that it used, or its `error`.
+#: By a case: its `values`, the `patches` that it used and its `waits`, or else its `error`.
 Outcomes = dict[str, dict[str, Any]]
 
 
@@ -149,9 +150,15 @@ def check(job: Job, is_quick: bool) -> bool:
     cases = job.in_ci if is_quick else ()
     on_the_cpu, cpus_log = run_job(job, "cpu", cases)
     is_sound = True
+    waits: dict[str, list[int]] = defaultdict(list)
     for way in ["patched"] if is_quick else ["patched", "unpatched"]:
         outcomes, log = run_job(job, way, cases)
+        for line in log.splitlines():
+            if "npu-compat" in line and "through the CPU" in line and "float64" not in line:
+                is_sound = False
+                print(f"{job.name}, {way}: {line}")
         for case, outcome in outcomes.items():
+            waits[case] += [outcome["waits"]] if "waits" in outcome else []
             fault = fault_of(case, outcome, on_the_cpu[case])
             should_fail = way == "unpatched" and (job.name, case) in NEED_A_PATCH
             if bool(fault) != should_fail:
@@ -160,6 +167,10 @@ def check(job: Job, is_quick: bool) -> bool:
                 cpus_log = log = ""  # Once is enough.
             used = ", ".join(outcome.get("patches", [])) or "no patch"
             print(f"{job.name} {case}, {way}: {fault or f'as the CPU, with {used}'}", flush=True)
+    for case, counts in waits.items():
+        if counts != sorted(counts):
+            is_sound = False
+            print(f"{job.name} {case} waits {counts[0]} times patched, and {counts[1]} unpatched")
     return is_sound
 
 

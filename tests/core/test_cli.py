@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -29,6 +30,32 @@ def test_status_shows_requirements_and_a_mismatch(machine):
     assert "torch_npu 2.7.1 is built for torch 2.7, and this is torch 2.6.0" in text
 
 
+def test_status_leads_with_wrong_results_and_says_why_the_rest_are_off(machine):
+    machine.install("2.7.1", torch="2.7.1")
+    _, *sections = machine.cli("status", NPU_COMPAT="-share").stdout.split("\n\n")
+    by_heading = {
+        heading: [row.split()[0] for row in rows]
+        for heading, *rows in map(str.splitlines, sections)
+    }
+    wrong, errors, turned_off, on_request, *_ = by_heading
+    assert wrong.startswith("Wrong results") and {"matmul", "operators"} <= {*by_heading[wrong]}
+    assert errors.startswith("Errors") and "deepcopy" in by_heading[errors]
+    assert "NPU_COMPAT or the lock" in turned_off and by_heading[turned_off] == ["share"]
+    assert "NPU_COMPAT=+NAME" in on_request and "fallbacks" in by_heading[on_request]
+
+
+def test_check_and_status_name_the_wrong_results_that_an_older_lock_leaves(machine):
+    lock = Path(__file__).parents[1] / "data/format-1.lock"
+    pinned = json.loads(lock.read_text())
+    machine.install(pinned["torch_npu"], torch=pinned["torch"])
+    for done in machine.cli("check", lock), machine.cli("status", NPU_COMPAT_LOCK=str(lock)):
+        _, _, lacked = done.stdout.partition("leaves wrong results")
+        assert done.returncode == 0 and "operators" in lacked and "npu-compat lock" in lacked
+        assert "deepcopy" not in lacked and "fallbacks" not in lacked
+    report = json.loads(machine.cli("status", "--json", NPU_COMPAT_LOCK=str(lock)).stdout)
+    assert "values" in report["lock_lacks"] and report["patches"]["values"]["state"] == "off"
+
+
 def test_version(machine):
     assert machine.cli("--version").stdout == f"npu-compat {npu_compat.__version__}\n"
 
@@ -53,7 +80,7 @@ def test_the_quick_commands_import_nothing_slow(machine):
 def test_status_without_torch_npu(machine):
     done = machine.cli("status")
     assert done.returncode == 0
-    rows = done.stdout.splitlines()[1:]
+    rows = done.stdout.splitlines()[3:]
     assert rows and all("unavailable  torch_npu is not installed." in it for it in rows)
 
 

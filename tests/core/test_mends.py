@@ -21,7 +21,9 @@ def test_each_row_says_what_it_does_and_is_gated_by_its_own_patchs_reproducer():
 
 def test_an_operator_that_may_be_missing_is_taken_over_on_some_release():
     taken = json.loads(generate.EDITS.read_text())
-    optional = {(patch, it) for patch, row in ROWS for it in row.operators if it.endswith("?")}
+    # One that lacks a kernel on only a few releases may have one on all of those that are mapped.
+    rows = [(patch, row) for patch, row in ROWS if row.with_kernel is not False]
+    optional = {(patch, it) for patch, row in rows for it in row.operators if it.endswith("?")}
     assert optional and [it for patch, it in optional if it[:-1] not in taken[patch]] == []
 
 

@@ -153,6 +153,9 @@ def fused_optimizers():
     kinds = [getattr(torch_npu.optim, name) for name in names if "Base" not in name]
     results = [step(kind, DEVICE) for kind in kinds]
     scaled = step(torch_npu.optim.NpuFusedSGD, DEVICE, torch.npu.amp.GradScaler())
+    weight = torch.nn.Parameter(torch.ones(4).to(DEVICE))
+    weight.sum().backward()
+    results.append(torch_npu.optim.NpuFusedSGD([weight], 1).clip_grad_norm_fused_(1).item())
     return results, scaled, torch_npu.optim.NpuFusedSGD([torch.ones(1)], 1).get_combined_grads()
 
 
@@ -185,6 +188,24 @@ def constructors():
     nested = [torch.nested.nested_tensor, torch.nested.as_nested_tensor]
     parts = [construct([torch.ones(1), torch.ones(2)])[1].tolist() for construct in nested]
     return parts, torch.from_dlpack(torch.ones(2)).tolist()
+
+
+def modules():
+    torch.manual_seed(0)
+    inputs = torch.ones(2, 2, 3).to(DEVICE)
+    lstm, norm = torch.nn.LSTM(3, 2).npu(), torch.nn.SyncBatchNorm(2).to(DEVICE)
+    with torch.autocast("npu", torch.float16):
+        replicas = torch.nn.DataParallel(torch.nn.Identity(), [1])
+        (copied,) = replicas.parallel_apply([replicas.module], [(inputs,)], ({},))
+    return lstm(inputs)[0].tolist(), norm(copied).type(torch.half).tolist()
+
+
+def coalesced_collectives():
+    samples.start_one_rank("hccl")
+    total = torch.ones(2).to(DEVICE)
+    with contextlib.suppress(RuntimeError), dist._coalescing_manager(device=total.device):
+        dist.all_reduce(total)
+    return total.tolist()
 
 
 def restart():
@@ -220,6 +241,8 @@ ON_A_RANK = {
     "fused optimizers": fused_optimizers,
     "scalers": scalers,
     "queries": queries,
+    "modules": modules,
+    "coalesced collectives": coalesced_collectives,
     "restart": restart,
     "file from 2.7.1": file_from_2_7_1,
     "legacy file": legacy_file_of_the_cpu,

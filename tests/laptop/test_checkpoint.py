@@ -288,11 +288,20 @@ def test_a_width_that_the_file_cannot_tell_is_asked_for(width, dtype, capsys):
     report = checkpoint.inspect("in.pt")["in.pt"]
     assert report["verdict"] == "suspect" and "8 or 16 or 32 wide" in report["tensors"]["0"]
     for untile in False, True:
-        with pytest.warns(RuntimeWarning, match="--untile WIDTH"):
+        with pytest.raises(NpuCompatError, match="--untile WIDTH"):
             checkpoint.convert("in.pt", "out.pt", untile=untile)
-        assert (converted() == expected) == (dtype == torch.float32 and width == 16)
+        assert not Path("out.pt").exists()
     assert main(["checkpoint", "convert", "--untile", str(width), "in.pt", "out.pt"]) == 0
     assert (converted(), capsys.readouterr().err) == (expected, "")
+
+
+def test_inspect_checks_the_checksums_and_shows_its_progress(capsys):
+    torch.save([torch.ones(40 << 20), torch.ones(4)], "large.pt")
+    assert main(["checkpoint", "inspect", "large.pt"]) == 0
+    assert capsys.readouterr().err.splitlines()[-1] == "100%: 160 of 160 MiB"
+    Path("in.pt").write_bytes(with_a_flipped_value(Path(SOUND).read_bytes()))
+    report = checkpoint.inspect("in.pt")["in.pt"]
+    assert report["verdict"] is None and "Bad CRC" in report["error"]
 
 
 def test_a_width_that_cannot_be_is_refused():

@@ -9,7 +9,7 @@ UNREPEATABLE = r"""
 """
 
 #: Unpatched, and with the CPU's values: by an operator, its dtypes that differ, and why. A test
-#: fails if one of them does not. tools/samples.json has the same for `--kernels`, with every patch.
+#: fails if one of them does not. tools/samples.json has the same for `--kernels`, with the patches.
 DIFFERENCES = {
     "nn.functional.binary_cross_entropy_with_logits": (
         "float32 bfloat16 float64",

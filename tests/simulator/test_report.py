@@ -25,7 +25,7 @@ raise SystemExit(max(rank.exitcode for rank in ranks) + 6)
 
 
 def simulate(folder, *arguments):
-    variables = {**os.environ, "NPU_COMPAT_SIM_STRICT": ""}
+    variables = {**os.environ, "NPU_COMPAT_SIM_STRICT": "", "NPU_COMPAT": "-operators"}
     command = [*SIMULATE, *arguments]
     return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
 

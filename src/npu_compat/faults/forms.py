@@ -126,8 +126,8 @@ def ones_like_on_a_named_device(device: str) -> Any:
 def magnitude_of_complex_numbers(device: str) -> Any:
     """`abs` of complex numbers is complex
 
-    The result is made with the operand's dtype. So is that of `l1_loss`, and on some releases those
-    of `var`, `std` and `linalg.norm`.
+    The result is made with the operand's dtype. So are those of `l1_loss` and `slogdet`, and on
+    some releases those of `var`, `std` and `linalg.norm`.
     """
     return torch.tensor([3 + 4j]).to(device).abs()
 

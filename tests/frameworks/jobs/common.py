@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 
 import npu_compat
+from npu_compat import simulator
 from npu_compat._verify import isolate
 
 DEVICE = sys.argv[1] if sys.argv[1:] else "npu"
@@ -90,7 +91,8 @@ def outcome_of(case):
             traceback.print_exc()
             return json.dumps({"error": isolate.in_one_line(error)})
         used = [name for name, status in npu_compat.status().items() if status.uses]
-        return json.dumps({"values": values, "patches": used})
+        waits = simulator.counter("syncs") if DEVICE == "npu" else 0
+        return json.dumps({"values": values, "patches": used, "waits": waits})
 
     answer = isolate.outcome(run, seconds=900)
     return json.loads(answer) if answer.startswith("{") else {"error": answer}

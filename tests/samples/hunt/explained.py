@@ -22,6 +22,7 @@ EXPLAINED = [
         r".*(with_logits|repeat_interleave|kl_div|renorm|conv_tbc|affine_grid).*",
         "second gradients",
     ),
+    (forms.magnitude_of_complex_numbers, "aten.slogdet", ".*, complex64"),
     (values.repeats_of_a_negated_view, ".*repeat_interleave.*|aten.slogdet", BITS),
     (gradients.gradient_of_a_matrix_times_a_batch, "aten.matmul", ANY),
     (gradients.gradient_through_a_filled_diagonal, "aten.fill_diagonal_", ANY),
@@ -40,6 +41,7 @@ EXPLAINED = [
     (values.a_number_over_small_integers, "pairs.(div|true_divide|/)", "(number|CPU 0-d) and .*"),
     (values.triangular_solve_of_a_conjugate, "linalg.solve_triangular", BITS),
     (values.shift_of_a_conjugate, ".*fftshift", BITS),
+    ("the CPU leaves an `out` with strides unwritten", "nn.functional.gelu", "out with strides"),
     (values.gelu_that_must_be_exact, "nn.functional.gelu", ANY),
     (forms.variance_into_an_empty_tensor, "var|std", "out that is empty"),
     (
@@ -52,7 +54,7 @@ EXPLAINED = [
     (forms.indices_of_pooling, ".*max_pool.d", ANY),
     (forms.isin_into_an_empty_tensor, "isin", "out that is empty"),
     (forms.norms_of_a_list, "_foreach_norm", ANY),
-    (forms.statistics_of_an_empty_layer_norm, "native_layer_norm", ANY),
+    (forms.statistics_of_an_empty_layer_norm, "native_layer_norm", "(?!16 bits).*"),
     (forms.remainder_of_integers_by_a_fraction, "pairs.fmod", "tensor and number"),
     (forms.a_right_shift_of_two_dtypes, "pairs.__rshift__", "tensor and tensor"),
     (forms.ones_like_on_a_named_device, "ones_like", ANY),
@@ -61,7 +63,7 @@ EXPLAINED = [
     ("`channels_last` is ignored, and the tensor itself is given", "float", "side effects"),
     (
         "the statistics that only backward reads have another dtype, or are not empty in eval",
-        "_?native_(batch|group)_norm.*",
+        "_?native_(batch|group|layer)_norm.*",
         ANY,
     ),
     (

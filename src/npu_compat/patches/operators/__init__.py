@@ -5,13 +5,17 @@
 | Products, norms, sorts and losses in float64 or integers; indexing and statistics of complex numbers; casts of float8 | CANN refuses the dtype. |
 | A tensor of more than 8 dimensions | CANN refuses it. |
 | `memory_format=torch.channels_last`, also inside compiled code | torch_npu refuses it. |
-| `.double()`, `float_power` | They give float32. |
+| `.double()`, `float_power` | **They give float32.** |
+| `hann_window` and the other windows | They raise, or give integers. |
+| `cat`, `stack`, indexing and `randint` in float8 or unsigned dtypes; `bmm(out_dtype=)` | CANN or torch_npu refuses them. |
+| An `out=` that is empty or of another dtype; a CPU tensor with no dimensions as an operand | Some operators refuse it. |
 | `host.t().copy_(x)`, into a tensor on the CPU that is not contiguous | On older releases, **the values are scrambled**. |
 | `z.conj().copy_(x)`, and other writes through a conjugate or negated view | **The sign is lost.** |
 | `max_pool2d(…, return_indices=True)` | The indices are a mask. |
 | `std`, `var` and `norm` of complex numbers, `logit` of integers | The result has the wrong dtype. |
 | The target's gradient in `binary_cross_entropy_with_logits`, and on older releases in `kl_div` | There is none. |
-| `scaled_dot_product_attention` with a mask that broadcasts over queries | The fused kernel refuses it. |
+| `scaled_dot_product_attention` with a mask that broadcasts over queries, or with `enable_gqa` and a bias | It raises. |
+| `batch_isend_irecv` into a private format | On 2.7.1.post4 and its train, **nothing is received**. |
 | `all_reduce`, `reduce` and `reduce_scatter` in float64, an average of integers, FSDP2's gradient divisor | HCCL or torch_npu refuses them. |
 
 **Cause.** A chip has fewer kernels than a CPU or a GPU, and torch_npu passes its refusals on.
@@ -22,7 +26,11 @@ takes the first way that is exact:
 
 1. Other operators on the device: a complex tensor as its two parts, fewer dimensions, a wider integer.
    A collective moves the ranks' tensors, and each device reduces them in the order of the ranks.
-2. The CPU, with one warning for each operator. That is slow, as it waits and copies both ways.
+2. The CPU. That is slow, as it waits and copies both ways. It warns with your line, once for float64 and once for each
+   other operator.
+
+A job that casts to float64 has been getting float32, and may now be slower. `NPU_COMPAT_DOUBLE=float32` keeps that cast as
+it is unpatched, with the rest of the patch on. The casts in torch's printing and gradient scalers always stay so.
 
 Any other call goes from [the gate](interface.md#the-gate) straight to torch_npu's kernel.
 
@@ -37,7 +45,6 @@ patch mends only what torch_npu's own code gets wrong or refuses.
 - In JIT mode, and for a private format, most refused calls take the CPU's way, and so do pooling's
   indices. The kernels that torch_npu then uses are not exact.
 - `channels_last` is kept by the call that asks for it. Later results may be contiguous.
-- A cast to float64 gives float64, so what follows it may go through the CPU.
 - It does not mend a collective that is being coalesced, or the packed mask that `native_dropout` gives.
 - An `all_reduce` or `reduce` that HCCL refuses holds one copy of the tensor for each rank.
 - It needs torch 2.4.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from npu_compat.conditions import ANY, COMPLEX, FIRST, OneOf, Operand
+from npu_compat.faults import errors
 from npu_compat.helpers import kernels
 from npu_compat.helpers.mends import REFUSED, WRONG, Table
 
@@ -48,6 +49,8 @@ def one_at_a_time(operator: OpOverload, original: object, /, *args: Any, **kwarg
     "_fused_sgd_ _fused_sgd_.tensor_lr",
     OneOf("momentum", (0,)) & ~Operand("self", "float64"),
     REFUSED,
+    with_kernel=None,
+    shown_by=errors.fused_sgd_with_no_momentum,
 )
 def by_foreach_operators(
     operator: OpOverload, original: object, /, *args: Any, **kwargs: Any

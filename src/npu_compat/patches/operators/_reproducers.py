@@ -167,6 +167,7 @@ ALL = (
     errors.a_number_on_the_cpu_beside_a_tensor,
     errors.gradient_of_distances_with_strides,
     errors.grouped_attention_with_a_bias,
+    errors.fused_sgd_with_no_momentum,
     errors.gradient_of_no_repeats,
     errors.chunks_along_a_negative_dimension,
     errors.a_copy_of_a_zero_tensor,
