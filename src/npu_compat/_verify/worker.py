@@ -6,6 +6,7 @@ The mode "faults" stands apart: it tries each fault of docs/faults.md, with no p
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import json
@@ -18,7 +19,7 @@ from typing import Any
 from .. import faults, simulator
 from .._core import catalogue
 from .._core.api import apply
-from ..helpers import torch
+from ..helpers import chips, mends, torch
 from ..plugin import NotApplicable
 from . import isolate
 
@@ -59,6 +60,17 @@ def _find_device() -> str:
     return f"{_FOUND}{torch.npu.get_device_name()}"
 
 
+def _prepare_for_forks() -> None:
+    """Do once what every trial with a patch would do again. None of it changes torch."""
+    with contextlib.suppress(Exception):  # The trial that meets the same error reports it.
+        importlib.import_module("wrapt")
+        importlib.import_module("npu_compat._core.takeover.points")
+        for name, table in mends.tables().items():
+            table.kernels(name, chips.read(chips.USUAL))
+    if simulator.is_running():
+        importlib.import_module("npu_compat.simulator.functions").install()
+
+
 def _messages(names: list[str], modes: list[str]) -> Iterator[dict[str, Any]]:
     signal.alarm(IMPORT_SECONDS)
     try:
@@ -74,6 +86,7 @@ def _messages(names: list[str], modes: list[str]) -> Iterator[dict[str, Any]]:
         return
     kind = "simulated" if simulator.is_running() else "real"
     yield {"device": kind, "device_name": device.removeprefix(_FOUND)}
+    _prepare_for_forks()
     ways = [mode for mode in modes if mode != "faults"]
     for name in names:
         outcomes = {each.__name__: _outcomes(name, each, ways) for each in _reproducers(name)}
