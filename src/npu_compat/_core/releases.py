@@ -84,9 +84,7 @@ SOUND = {
         2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
     "process": "",
-    "layers": """
-        2.7.1.post11 2.9.0.post9 2.10.0.post7 2.11.0.post3 2.12.0.post3 2.13.0 2.14.0
-    """,
+    "layers": "",
     "convert": "",
     "autocast": "",
     "priority": "",
@@ -114,6 +112,17 @@ SOUND = {
         2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3
         2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
+    "gradients.gradient_over_a_named_dimension": """
+        2.13.0 2.14.0
+    """,
+    "gradients.gradient_of_nanmean": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6 2.4.0 2.4.0.post2 2.4.0.post4 2.5.1 2.5.1.post1 2.6.0 2.6.0.post3 2.6.0.post5
+        2.7.1 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0
+        2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8
+        2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1
+        2.11.0 2.11.0.post2 2.11.0.post3 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
     "gradients.gradient_of_inverse": """
         2.1.0.post17 2.6.0.post3 2.6.0.post5 2.7.1 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8
         2.7.1.post10 2.7.1.post11 2.8.0 2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2
@@ -137,6 +146,28 @@ SOUND = {
         2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8
         2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1
         2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "values.smooth_l1_loss_of_two_dtypes": """
+        2.1.0.post13 2.1.0.post17 2.5.1.post1 2.6.0 2.6.0.post3 2.6.0.post5 2.7.1 2.7.1.post2
+        2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0 2.8.0.post2
+        2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9
+        2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0
+        2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "values.addcmul_of_two_dtypes": """
+        2.1.0.post13 2.1.0.post17 2.5.1.post1 2.6.0 2.6.0.post3 2.6.0.post5 2.7.1 2.7.1.post2
+        2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0 2.8.0.post2
+        2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9
+        2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0
+        2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "values.foreach_addcdiv_of_a_long_list": """
+        2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post6 2.4.0.post4 2.5.1 2.5.1.post1 2.6.0
+        2.6.0.post3 2.6.0.post5 2.7.1 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10
+        2.7.1.post11 2.8.0 2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2 2.9.0.post4
+        2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6
+        2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0 2.12.0.post2
+        2.12.0.post3 2.13.0 2.14.0
     """,
     "values.a_right_shift_of_two_dtypes": "",
     "values.fourier_transform_of_a_column": """
@@ -180,6 +211,32 @@ SOUND = {
         2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
         2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
+    "values.statistics_of_an_empty_layer_norm": "",
+    "operators.a_power_of_a_number_on_the_cpu": """
+        2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0.post4 2.8.0.post5
+        2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2
+        2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
+        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "operators.a_number_on_the_cpu_beside_a_tensor": "",
+    "operators.addcmul_into_another_dtype": "",
+    "operators.softmax_into_an_empty_tensor": "",
+    "operators.gradient_of_distances_with_strides": """
+        2.11.0rc1
+    """,
+    "operators.chunks_along_a_negative_dimension": """
+        2.4.0 2.4.0.post2 2.4.0.post4 2.5.1 2.5.1.post1 2.6.0 2.6.0.post3 2.6.0.post5 2.7.1
+        2.7.1.post2 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0 2.8.0.post2 2.9.0 2.9.0.post2
+        2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4
+        2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
+        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "operators.fused_sgd_with_no_momentum": """
+        2.5.1 2.5.1.post1 2.6.0 2.6.0.post3 2.6.0.post5 2.7.1 2.7.1.post2 2.7.1.post4 2.7.1.post6
+        2.7.1.post8 2.7.1.post10 2.8.0 2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2
+        2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6
+        2.11.0rc1 2.11.0 2.11.0.post2 2.12.0rc1 2.12.0 2.12.0.post2
+    """,
     "operators.ones_like_on_a_named_device": """
         2.6.0.post5 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11
         2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8
@@ -210,11 +267,23 @@ SOUND = {
         2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
     "operators.attention_takes_a_float32_mask": "",
+    "operators.grouped_attention_with_a_bias": """
+        2.4.0 2.4.0.post2 2.4.0.post4 2.6.0.post5 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8
+        2.7.1.post10 2.7.1.post11 2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2
+        2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4
+        2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
+        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
     "operators.a_transposed_tensor_on_the_host_is_filled": """
         2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0.post4 2.8.0.post5
         2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2
         2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
         2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "operators.a_copy_of_a_zero_tensor": """
+        2.7.1.post8 2.7.1.post10 2.7.1.post11 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.10.0.post4
+        2.10.0.post6 2.10.0.post7 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0 2.12.0.post2
+        2.12.0.post3 2.13.0 2.14.0
     """,
     "operators.integers_are_averaged_over_ranks": "",
     "operators.a_sum_over_ranks_is_multiplied_first": """
@@ -251,6 +320,34 @@ UNKNOWN: dict[str, str] = {
         2.3.1.post6 2.4.0 2.4.0.post2 2.4.0.post4 2.5.1 2.5.1.post1 2.6.0 2.6.0.post3 2.6.0.post5
         2.7.1 2.7.1.post2 2.8.0 2.8.0.post2 2.9.0
     """,
+    "operators.a_power_of_a_number_on_the_cpu": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.a_number_on_the_cpu_beside_a_tensor": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.addcmul_into_another_dtype": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.softmax_into_an_empty_tensor": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.gradient_of_distances_with_strides": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.chunks_along_a_negative_dimension": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.fused_sgd_with_no_momentum": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
     "operators.ones_like_on_a_named_device": """
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
@@ -275,7 +372,15 @@ UNKNOWN: dict[str, str] = {
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
     """,
+    "operators.grouped_attention_with_a_bias": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
     "operators.a_transposed_tensor_on_the_host_is_filled": """
+        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
+        2.3.1.post6
+    """,
+    "operators.a_copy_of_a_zero_tensor": """
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
     """,

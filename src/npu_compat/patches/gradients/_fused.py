@@ -60,6 +60,11 @@ def by_the_norms_derivative(_: OpOverload, original: Function, /, *args: Any) ->
     return _add_rms_norm().apply(original, *args)
 
 
+def _drops_the_gradient(node: Any) -> bool:
+    """A kernel that only calls other operators has their gradients, and another node."""
+    return node is not None and "WarnNotImplemented" in node.name()
+
+
 @TABLE.wrapper("npu::*", _LOSES_A_GRADIENT, WRONG, above_autograd=True, with_kernel=None)
 def raising_in_backward(
     operator: OpOverload, original: Function, /, *args: Any, **kwargs: Any
@@ -76,6 +81,6 @@ def raising_in_backward(
     results = original(*args, **kwargs)
     for result in kernels.tensors_in(results):
         # A compiler traces backward on fake tensors, even for a job that never runs it.
-        if type(result) is torch.Tensor and result.grad_fn is not None:
+        if type(result) is torch.Tensor and _drops_the_gradient(result.grad_fn):
             result.grad_fn.register_prehook(refuse)
     return results

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from torch._ops import OpOverload
 
 TABLE = Table()
+_has_torch_npus_kernel = functools.cache(kernels.has_torch_npus_kernel)
 
 
 def _is_a_number(argument: str) -> Condition:
@@ -108,6 +110,8 @@ def _is_of_another_dtype(argument: str) -> Condition:
 )
 def without_out(operator: OpOverload, *args: Any, **options: Any) -> Any:
     """The result is copied to `out`."""
+    if not _has_torch_npus_kernel(operator.name()):  # It would call the overload with `out`.
+        return NotImplemented
     return operator(*args, **options)
 
 

@@ -45,9 +45,11 @@ def _script_in_a_trace(original: Function, obj: Any, *args: Any, **kwargs: Any) 
         # TorchScript would not translate the name.
         return function if "cuda" in str(getattr(compiled, "inlined_graph", "")) else compiled
 
+    is_tracing = torch.jit.is_tracing  # Dynamo can follow this, and not our stand-in for torch.
+
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
-        return (for_a_trace() if torch._C._is_tracing() else function)(*args, **kwargs)
+        return (for_a_trace() if is_tracing() else function)(*args, **kwargs)
 
     vars(run)["__prepare_scriptable__"] = lambda: function
     return run
