@@ -104,7 +104,7 @@ def _fault_section(fault: faults.Fault, by_release: dict[str, str]) -> str:
     basis = f"and on our reading of CANN: {fault.reading_of_cann}" if fault.reading_of_cann else ""
     facts.append(f"**It rests on** torch_npu's code{f', {basis}' if basis else ' alone'}.")
     patches = [name for name, patch in PATCHES.items() if fault in patch.reproducers]
-    mend = f"mended by {quoted(patches)}" if patches else "not mended"
+    mend = f"mended by {quoted(patches)}" if patches else "not given its right result"
     facts.append(f"**In npu-compat** it is `{fault.__name__}`, and is {mend}.")
     cause = inspect.getdoc(fault.case).partition("\n\n")[2]
     bullets = [

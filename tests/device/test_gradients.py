@@ -79,6 +79,7 @@ FORWARD = {
     **FIRST,
     **{name: SECOND[name] for name in SECOND if name not in ("affine_grid", "conv_tbc")},
     "a cast": lambda x: x.half().double().float(),
+    "a cast like another": lambda x: x.to(x.detach().half()),
     "a product": lambda x: F.linear(x, x) @ x,
     "softmax": lambda x: x.half().softmax(1, torch.float32),
     "a transform": lambda x: torch.fft.irfft(torch.fft.rfft(x)),

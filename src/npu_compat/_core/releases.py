@@ -219,8 +219,8 @@ SOUND = {
         2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
     "operators.a_number_on_the_cpu_beside_a_tensor": "",
-    "operators.addcmul_into_another_dtype": "",
     "operators.softmax_into_an_empty_tensor": "",
+    "operators.addcmul_into_another_dtype": "",
     "operators.gradient_of_distances_with_strides": """
         2.11.0rc1
     """,
@@ -328,11 +328,11 @@ UNKNOWN: dict[str, str] = {
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
     """,
-    "operators.addcmul_into_another_dtype": """
+    "operators.softmax_into_an_empty_tensor": """
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
     """,
-    "operators.softmax_into_an_empty_tensor": """
+    "operators.addcmul_into_another_dtype": """
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
     """,

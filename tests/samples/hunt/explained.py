@@ -36,7 +36,7 @@ EXPLAINED = [
         "strides|expanded|second gradients",
     ),
     (values.fused_adamw_after_an_overflow, "optim.AdamW", "fused, with a scaler"),
-    (values.padding_of_a_packed_sequence, "aten._pad_packed_sequence", ANY),
+    (values.padding_of_a_packed_sequence, r"aten\.(_pad_packed_sequence|lstm.packed)", ANY),
     (values.a_cast_that_must_copy, "aten.to.*", "side effects"),
     (values.a_number_over_small_integers, "pairs.(div|true_divide|/)", "(number|CPU 0-d) and .*"),
     (values.triangular_solve_of_a_conjugate, "linalg.solve_triangular", BITS),

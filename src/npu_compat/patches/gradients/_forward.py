@@ -17,7 +17,7 @@ _HAS_A_TANGENT = Operand(ANY, traits="having_a_tangent")
 _OPERATORS = """
     _fft_c2r _fft_r2c binary_cross_entropy_with_logits fill_diagonal_ inverse kl_div l1_loss
     linalg_cholesky matmul renorm repeat_interleave.self_int repeat_interleave.self_Tensor slogdet
-    softmax.int stft to.dtype
+    softmax.int stft to.device to.dtype to.other
 """
 
 

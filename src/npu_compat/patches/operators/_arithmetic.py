@@ -101,8 +101,8 @@ def complex_magnitude(operator: OpOverload, x: Tensor) -> Any:
 
 @route(TABLE, "linalg_vector_norm norm", "complex64")
 def complex_norm(operator: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The norm of the magnitudes."""
-    return NotImplemented if kwargs.get("dtype") else operator(x.abs(), *args)
+    """The norm of the magnitudes. Backward finds the largest by comparing the two."""
+    return operator(x.abs(), *args) if kwargs.get("dtype") in (None, x.dtype) else NotImplemented
 
 
 @route(TABLE, "all any nonzero logical_not", COMPLEX)

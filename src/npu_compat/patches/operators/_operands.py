@@ -93,6 +93,14 @@ def _is_of_another_dtype(argument: str) -> Condition:
     REFUSED,
     shown_by=errors.softmax_into_an_empty_tensor,
 )
+def into_new_room(operator: OpOverload, *args: Any, **options: Any) -> Any:
+    """The result is copied to `out`."""
+    has_no_elements = any(tensor.numel() == 0 for tensor in kernels.tensors_in(args))
+    if has_no_elements and not _has_torch_npus_kernel(operator.name()):
+        return NotImplemented  # torch's would call this overload again, with an empty `out`.
+    return operator(*args, **options)
+
+
 @TABLE.formula(
     """
     addcmul.out addcdiv.out pow.Tensor_Scalar_out var.correction_out std.correction_out logit.out

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
-from npu_compat.conditions import ANY, DTYPES, Given, OneOf, Operand, any_of
+from npu_compat.conditions import ANY, DTYPES, FLOATS, Given, OneOf, Operand, any_of
 from npu_compat.faults import values
 from npu_compat.helpers import kernels
 from npu_compat.helpers.mends import WRONG, Table
@@ -43,11 +43,12 @@ def with_the_device_named(_: OpOverload, original: Function, x: Tensor, **option
 @TABLE.wrapper(
     """
     linalg_solve_triangular linalg_solve_triangular.out fft_fftshift fft_ifftshift
-    repeat_interleave.self_int repeat_interleave.self_Tensor slogdet
+    repeat_interleave.self_int repeat_interleave.self_Tensor
     """,
     Operand(ANY, traits="conjugated") | Operand(ANY, traits="negated"),
     WRONG,
 )
+@TABLE.wrapper("slogdet", Operand("self", f"{FLOATS} float64", traits="negated"), WRONG)
 def with_the_signs_applied(_: OpOverload, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     """The signs are applied to copies first."""
     with kernels.plainly():
