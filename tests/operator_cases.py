@@ -55,6 +55,7 @@ ON_THE_DEVICE = {
     "float_power": lambda x: x(4).float_power(2).detach(),
     "complex rows": lambda x: x(8, 4, dtype=COMPLEX)[x.of(1, 3, 1)],
     "complex product": lambda x: x(3, 2, dtype=COMPLEX) @ x(2, 3, dtype=COMPLEX),
+    "complex in place": lambda x: x(3, dtype=COMPLEX).detach().addcmul_(x.of(1j), x.of(2j)),
     "complex deviation": lambda x: x(8, dtype=COMPLEX).std(),
     "complex variance": lambda x: x(3, 8, dtype=COMPLEX).var(1),
     "complex norm": lambda x: x(8, dtype=COMPLEX).detach().norm(),
@@ -104,6 +105,5 @@ BY_THE_CPU = {
     "out": lambda x: torch.tanh(x(4, dtype=DOUBLE).detach(), out=x(0, dtype=DOUBLE).detach()),
     "dilated pooling": lambda x: F.max_pool2d(x(1, 2, 6, 6), 2, 1, 0, 2, return_indices=True),
     "float64 pooling": lambda x: F.max_pool2d(x(1, 2, 5, 6, dtype=DOUBLE), 3, 2),
-    "complex in place": lambda x: x(3, dtype=COMPLEX).detach().addcmul_(x.of(1j), x.of(2j)),
     "nine joined": lambda x: torch.cat([nine(x), nine(x)]),
 }

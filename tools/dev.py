@@ -95,7 +95,7 @@ def test_release(release: str, *options: str) -> None:
         python = with_project(release)
     if release in TEST_RELEASES:
         suites += ["tests/jobs", "tests/stress"]
-    else:
+    if release != TEST_RELEASES[0]:
         options = (*options, "--together")
     if release == TEST_RELEASES[-1]:
         suites.append("tests/diagnosis")

@@ -123,4 +123,4 @@ def test_a_patch_that_needs_a_newer_torch_is_unavailable(machine):
     machine.install("2.3.1.post2", torch="2.3.1")
     assert machine.states()["operators"] == "unavailable"
     machine.install("2.4.0", torch="2.4.0")
-    assert machine.states()["operators"] == "off"
+    assert machine.states()["operators"] == "active"

@@ -200,14 +200,6 @@ def modules():
     return lstm(inputs)[0].tolist(), norm(copied).type(torch.half).tolist()
 
 
-def coalesced_collectives():
-    samples.start_one_rank("hccl")
-    total = torch.ones(2).to(DEVICE)
-    with contextlib.suppress(RuntimeError), dist._coalescing_manager(device=total.device):
-        dist.all_reduce(total)
-    return total.tolist()
-
-
 def restart():
     torch.npu.restart_device(1, True)
     return torch.ones(1).to(DEVICE).item()
@@ -242,7 +234,6 @@ ON_A_RANK = {
     "scalers": scalers,
     "queries": queries,
     "modules": modules,
-    "coalesced collectives": coalesced_collectives,
     "restart": restart,
     "file from 2.7.1": file_from_2_7_1,
     "legacy file": legacy_file_of_the_cpu,

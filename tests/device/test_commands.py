@@ -37,7 +37,7 @@ def test_doubles():
     torch.ones(2, dtype=torch.float64).npu().sort()
 """)
     report = tmp_path / "report.json"
-    variables = {**WITHOUT_CANN, "NPU_COMPAT_SIM_STRICT": ""}
+    variables = {**WITHOUT_CANN, "NPU_COMPAT_SIM_STRICT": "", "NPU_COMPAT": "-operators"}
     done = run("pytest", f"--npu-report={report}", "-n1", str(tmp_path), **variables)
     assert "1 passed" in done.stdout and "aten::sort" in done.stdout, done.stdout + done.stderr
     (finding,) = json.loads(report.read_text())["findings"]

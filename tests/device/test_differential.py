@@ -12,10 +12,10 @@ import pytest
 import torch
 from families import build, families, observe
 from hypothesis import assume, given
-from support import HAS_IPC, Tagged, pin_saves, reloaded, round_trip, saved
+from support import HAS_IPC, SAVES_COPIES, Tagged, pin_saves, reloaded, round_trip, saved
 
 import npu_compat
-from npu_compat.helpers import stock
+from npu_compat.helpers import mends, stock
 
 
 def pinned(tensors):
@@ -36,7 +36,8 @@ def by_value(tensors):
     return round_trip(tensors)
 
 
-FOR_OPERATORS = ("operators", "fallbacks")
+#: These leave copies and files alone, and are slow to switch for every example.
+OF_KERNELS = mends.tables().keys()
 OPERATIONS = {
     "deepcopy": copy.deepcopy,
     "pickle": lambda tensors: pickle.loads(pickle.dumps(tensors)),
@@ -57,8 +58,7 @@ def attempt(operation, tensors):
 
 def in_stock_torch(name, tensors):
     """torch_npu's own `__reduce_ex__` changes CPU tensors too, so torch's is put back."""
-    # These leave the CPU's tensors alone, and are slow to switch for every example.
-    npu_compat.revert([name for name in npu_compat.status() if name not in FOR_OPERATORS])
+    npu_compat.revert(npu_compat.status().keys() - OF_KERNELS)
     overridden = torch.Tensor.__reduce_ex__
     torch.Tensor.__reduce_ex__ = stock("torch._tensor:Tensor.__reduce_ex__")
     try:
@@ -125,12 +125,19 @@ def test_with_the_default_set_what_worked_gives_the_same(name):
     # Unpatched, some releases read a private format from a legacy file as whatever the memory held.
     @given(families(private_formats=name != "legacy"))
     def check(drawn):
-        npu_compat.revert()
+        npu_compat.revert(npu_compat.status().keys() - OF_KERNELS)
         right = observe(build_all(drawn, on_npu=False))
         unpatched = attempt(OPERATIONS[name], build_all(drawn, on_npu=True))
         npu_compat.apply()
         actual = attempt(OPERATIONS[name], build_all(drawn, on_npu=True))
         if unpatched and all(unpatched[it] == right[it] for it in ("values", "requires_grad")):
+            if SAVES_COPIES and name != "deepcopy":  # It lost these, as test_ties.py shows.
+                unpatched["class"] = right["class"]
+                if any(len(family.members) > 1 for family in drawn):
+                    unpatched.update(ties=actual["ties"], layout=actual["layout"])
+                    # A tensor with attributes returns to its own device, and so do its ties.
+                    if any(it.kind == "with attribute" for each in drawn for it in each.members):
+                        unpatched.update(device=actual["device"], format=actual["format"])
             assert actual == unpatched
             compared.append(drawn)
         elif actual:

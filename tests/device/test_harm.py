@@ -9,6 +9,7 @@ import ctypes
 import faulthandler
 import functools
 import inspect
+import itertools
 import json
 import os
 import re
@@ -19,7 +20,7 @@ import pytest
 import routes
 import torch
 from kinds import FOREIGN, KINDS, VALUES
-from support import format_of, raw
+from support import SAVES_COPIES, format_of, raw
 
 import npu_compat
 from npu_compat import Patch, Wrap, simulator
@@ -41,6 +42,10 @@ MENDED = {
     ("storage reduce_storage", "empty"): "the receiver got a storage on the CPU",
     ("reduce_tensor", "conjugated"): "the receiver lost the conjugation",
 }
+if SAVES_COPIES:
+    ROUTES = "pickle", "save", "weights only", "mapped", "legacy", "save_async", "send", "pinned"
+    for case in itertools.product(ROUTES, ["subclass", "cpu subclass"]):
+        MENDED[case] = "it came back as a plain tensor"
 
 
 def attempt(function):
@@ -290,7 +295,8 @@ def calls_that_need_the_device():
 
 
 #: `is_initialized` tells the truth. The others are random, or would start the device to say more.
-MAY_DIFFER = r"is_initialized|rng_state|seed|empty_virt_addr_cache"
+#: `autocast` adds float32 to the supported dtypes.
+MAY_DIFFER = r"amp_supported_dtype|is_initialized|rng_state|seed|empty_virt_addr_cache"
 
 
 @pytest.mark.parametrize("name", ["loader", "optimizer"])
@@ -330,9 +336,10 @@ def test_work_on_the_cpu(name):
 
 
 #: They are reached only as a process exits, through a compiler, by the test of calls afterwards, or
-#: on the releases that log variables unasked.
+#: on the releases that log variables unasked, coalesce, or have stock's `parallel_apply`.
 REACHED_ELSEWHERE = (
     r"handle_exception|_log_once|[iI]nductor|memory|device_limit|empty_cache|_snapshot"
+    r"|_coalescing|data_parallel:parallel_apply"
 )
 
 

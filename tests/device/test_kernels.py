@@ -329,7 +329,9 @@ CONDITIONS = [
 
 @either_way
 def test_only_the_calls_that_meet_a_condition_reach_the_wrapper():
-    assert all(any(trait in repr(it[1]) for it in CONDITIONS) for trait in TRAITS)
+    # No unpatched kernel takes these two. The tests of the patches that ask for them run both ways.
+    traits = TRAITS.keys() - {"having_a_tangent", "without_memory"}
+    assert all(any(trait in repr(it[1]) for it in CONDITIONS) for trait in traits)
     for name, condition, calls_of, expected in CONDITIONS:
         calls, reached = list(calls_of()), []
         turn_on(Kernel(f"aten::{name}", watching(seen := []), when=condition))

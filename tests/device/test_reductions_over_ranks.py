@@ -130,7 +130,7 @@ def test_a_rank_lets_its_other_threads_run_while_it_waits_for_its_peers(dtype):
 def test_a_batched_receive_fills_a_private_format():
     def exchange(rank):
         target, peer = fractal(matrix(32, 32) * 0, f"npu:{rank}"), 1 - rank
-        sent = dist.P2POp(dist.isend, matrix(32, 32).npu(), peer)
+        sent = dist.P2POp(dist.isend, fractal(matrix(32, 32), f"npu:{rank}"), peer)
         for work in dist.batch_isend_irecv([sent, dist.P2POp(dist.irecv, target, peer)]):
             work.wait()
         return target.cpu().equal(matrix(32, 32))

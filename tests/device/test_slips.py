@@ -68,7 +68,7 @@ CASES = {
     "a tensor of zeros": lambda it: numbers(it, 2).copy_(torch._efficientzerotensor(2)),
     "complex addcmul_": lambda it: (z := numbers(it, 2) * (1 + 2j)).addcmul_(z + 1, z + 2, value=3),
     "a mask of booleans": lambda it: torch.ops.aten.native_dropout_backward(
-        numbers(it, 4), numbers(it, 4) > 1.3, 2.0
+        numbers(it, 4, 1), numbers(it, 4) > 1.3, 0.0
     ),
     "fused SGD with no momentum": stepped,
 }

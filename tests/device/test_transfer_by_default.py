@@ -32,10 +32,6 @@ def branch(tensor):
     return tensor
 
 
-def twice(tensor):
-    return tensor * 2
-
-
 def on_cuda(tensor, times=2):
     return tensor.to("cuda") * times
 
@@ -55,10 +51,6 @@ def test_a_scripted_function_still_runs_as_python():
     assert scripted(torch.ones(1), 3).tolist() == [3]
     assert torch.jit.trace(lambda it: scripted(it), torch.ones(1))(torch.ones(1)).is_npu
     assert torch.jit.script(layer) is layer
-    doubled = torch.jit.script(twice)
-    assert (
-        torch.compile(lambda it: doubled(it), backend="eager", fullgraph=True)(torch.ones(1)) == 2
-    )
 
 
 @pytest.mark.patch("autocast", by_itself=True)

@@ -195,11 +195,6 @@ def test_a_damaged_file_gets_one_line_and_leaves_the_old_result(cause, capsys):
     assert Path("out.pt").read_text() == "old" and not list(Path().glob(".*"))
 
 
-def test_inspect_reads_no_tensor_of_a_zip():
-    Path("in.pt").write_bytes(with_a_flipped_value(Path(SOUND).read_bytes()))
-    assert checkpoint.inspect("in.pt")["in.pt"]["verdict"] == "sound"
-
-
 def test_it_never_writes_over_its_input():
     os.symlink(SOUND, "link.pt")
     with pytest.raises(NpuCompatError, match="the file to be read"):

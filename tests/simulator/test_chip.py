@@ -218,7 +218,7 @@ with pytest.raises(RuntimeError, match="DT_DOUBLE"):
     torch.ones(2, dtype=torch.float64).npu().sort()
 assert x.sum().item() == 16
 """
-    python(code, TASK_QUEUE_ENABLE="2")
+    python(code, TASK_QUEUE_ENABLE="2", NPU_COMPAT="off")
 
 
 @pytest.mark.parametrize("chip", ["910A", "310P"])
@@ -232,4 +232,4 @@ for is_jit in True, False:
     with pytest.raises(RuntimeError, match="DT_BF16"):
         x.bfloat16().npu() @ x.bfloat16().npu().t()
 """
-    python(code, NPU_COMPAT_SIM_CHIP=chip)
+    python(code, NPU_COMPAT_SIM_CHIP=chip, NPU_COMPAT="off")

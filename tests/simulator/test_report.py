@@ -25,7 +25,7 @@ raise SystemExit(max(rank.exitcode for rank in ranks) + 6)
 
 
 def simulate(folder, *arguments):
-    variables = {**os.environ, "NPU_COMPAT_SIM_STRICT": "", "NPU_COMPAT": "-operators"}
+    variables = {"NPU_COMPAT": "-operators", **os.environ, "NPU_COMPAT_SIM_STRICT": ""}
     command = [*SIMULATE, *arguments]
     return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
 
@@ -127,5 +127,5 @@ def test_a_patch_is_named_for_just_the_findings_that_it_ends(tmp_path):
         findings = json.loads((tmp_path / "r.json").read_text())["findings"]
         return {[*MIXED][int(it["where"].split(":")[-1]) - 2]: it["patch"] for it in findings}
 
-    assert patches_by_call("default") == MIXED
+    assert patches_by_call("-operators") == MIXED
     assert patches_by_call("all") == {call: None for call, patch in MIXED.items() if not patch}

@@ -47,6 +47,7 @@ patch mends only what torch_npu's own code gets wrong or refuses.
 - `channels_last` is kept by the call that asks for it. Later results may be contiguous.
 - It does not mend a collective that is being coalesced, or the packed mask that `native_dropout` gives.
 - An `all_reduce` or `reduce` that HCCL refuses holds one copy of the tensor for each rank.
+- On older releases, `batch_isend_irecv` moves a private format as it lies, so both ends must have the same one.
 - It needs torch 2.4.
 """  # noqa: E501
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from npu_compat.conditions import Operand
+from npu_compat.conditions import OneOf, Operand
 from npu_compat.helpers import torch
 from npu_compat.helpers.mends import REFUSED, WRONG, Table
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from torch._ops import OpOverload
 
 TABLE = Table()
-_HAS_OUR_MASK = Operand("mask", "bool")
+_HAS_OUR_MASK = IS_REFUSED & Operand("mask", "bool")
 
 
 @TABLE.formula(overloads_of("native_dropout npu::_npu_dropout"), IS_REFUSED, REFUSED)
@@ -27,7 +27,10 @@ def dropout(_: OpOverload, x: Tensor, p: float, train: bool | None = True) -> An
 
 
 # With a scale of 0 or 1, torch_npu takes such a mask, and may give the wrong dtype or shape.
-@TABLE.formula(overloads_of("native_dropout_backward"), _HAS_OUR_MASK, WRONG)
+@TABLE.formula(
+    overloads_of("native_dropout_backward"), OneOf("scale", (0, 1)) & Operand("mask", "bool"), WRONG
+)
+@TABLE.formula(overloads_of("native_dropout_backward"), _HAS_OUR_MASK, REFUSED)
 def dropout_backward(_: OpOverload, grad: Tensor, mask: Tensor, scale: float) -> Tensor:
     """A product with the same mask."""
     return grad * mask * scale
