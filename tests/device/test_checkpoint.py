@@ -67,7 +67,7 @@ def test_untiling_any_shape_and_dtype(dtype, shape, tmp_path):
     rows = (torch.arange(torch.Size(shape).numel()) % 127).reshape(shape).to(dtype)
     tiles = fractal(rows)
     write("legacy", [torch.nn.Parameter(tiles, False), tiles.transpose(-1, -2)], tmp_path / "in.pt")
-    weight, view = checkpoint.load(tmp_path / "in.pt")
+    weight, view = checkpoint.load(tmp_path / "in.pt", untile=16 if dtype.itemsize == 4 else False)
     assert weight.equal(rows) and view.equal(rows.transpose(-1, -2))
     assert weight.data_ptr() == view.data_ptr()
 
