@@ -1,3 +1,4 @@
+import functools
 import inspect
 
 import pytest
@@ -51,13 +52,17 @@ def test_sync_batch_norm_evaluates_on_the_cpu_and_as_before_on_the_npu():
 
 
 @pytest.mark.guards_against_harm
-@pytest.mark.skipif(
-    "input1" not in inspect.signature(nn.LSTM.forward).parameters, reason="it has stock's name"
+@pytest.mark.parametrize(
+    "make",
+    [
+        functools.partial(kind, *sizes)
+        for kind, sizes in [(nn.LSTM, (3, 4)), (nn.SyncBatchNorm, (2,))]
+        if "input1" in inspect.signature(kind.forward).parameters
+    ],
 )
-def test_torch_npus_name_for_the_input_is_still_taken():
-    inputs = torch.randn(5, 2, 3).npu()
-    for layer in nn.LSTM(3, 4).npu(), nn.SyncBatchNorm(2).npu():
-        assert layer(input1=inputs)[0].equal(layer(inputs)[0])
+def test_torch_npus_name_for_the_input_is_still_taken(make):
+    layer, inputs = make().npu(), torch.randn(5, 2, 3).npu()
+    assert layer(input1=inputs)[0].equal(layer(inputs)[0])
 
 
 @pytest.mark.with_kernels
