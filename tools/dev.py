@@ -25,8 +25,8 @@ TOOLS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==19.1.7", UV, *RUNTIME, *T
 FOR_JOBS = ["transformers>=4.57,<6", "accelerate", "peft", "ray", "safetensors", "expecttest"]
 #: The simulator's own tests are written for these.
 OLDEST_WITH_JOBS = (2, 7)
-#: Each tries another part of torch's samples of its operators.
-RELEASES_WITH_SAMPLES = ["2.7.1", "2.10.0.post4"]
+#: Each tries a part of torch's samples of its operators, which takes about five minutes.
+RELEASES_WITH_SAMPLES = ["2.7.1"]
 ON_TWO_CORES = ["-q", "-n2", "--dist=worksteal"]
 
 

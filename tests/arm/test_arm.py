@@ -60,7 +60,9 @@ def test_a_call_is_mended(name):
 
 
 @pytest.mark.parametrize("reproducer", REPRODUCERS, ids=lambda it: it.__name__)
-def test_a_fault_is_gone(reproducer):
+def test_a_fault_is_gone(reproducer, has_the_gate):
+    if "named_dimension" in reproducer.__name__ and not has_the_gate:
+        pytest.skip("no kernel in Python can be given a tensor with names")
     try:
         reproducer()
     except npu_compat.NotApplicable as reason:

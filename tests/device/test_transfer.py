@@ -15,8 +15,8 @@ from npu_compat.helpers import TRANSFER
 pytestmark = pytest.mark.patch("transfer", by_itself=True)
 
 
-def cuda():
-    assert npu_compat.apply("all")["transfer"].state == "active"
+def cuda(names="all"):
+    assert npu_compat.apply(names)["transfer"].state == "active"
     importlib.import_module(TRANSFER)
     assert "failed" not in {it.state for it in npu_compat.status().values()}
 
@@ -52,7 +52,7 @@ def test_devices():
 
 
 def test_autocast():
-    cuda()
+    cuda("transfer")  # `autocast` makes the same edits.
 
     class Probe(torch.autograd.Function):
         @staticmethod
