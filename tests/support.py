@@ -175,6 +175,18 @@ def python(code, *options, check=True, **variables):
     return done
 
 
+def casting_to_float32_on_cuda():
+    """A function under `custom_fwd`. Make it after `transfer_to_npu` is imported."""
+
+    class Probe(torch.autograd.Function):
+        @staticmethod
+        @torch.amp.custom_fwd(device_type="cuda", cast_inputs=torch.float32)
+        def forward(context, tensor):
+            return tensor
+
+    return Probe
+
+
 def go_without_the_gate():
     """Be a machine that cannot build it. Call this before any kernel is taken over."""
     gate.library.cache_clear()

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 import torch.distributed as dist
-from support import needs_torch, our_warnings, saved
+from support import casting_to_float32_on_cuda, needs_torch, our_warnings, saved
 
 import npu_compat
 from npu_compat.helpers import TRANSFER
@@ -53,17 +53,11 @@ def test_devices():
 
 def test_autocast():
     cuda("transfer")  # `autocast` makes the same edits.
-
-    class Probe(torch.autograd.Function):
-        @staticmethod
-        @torch.amp.custom_fwd(device_type="cuda", cast_inputs=torch.float32)
-        def forward(context, tensor):
-            return tensor
-
+    probe = casting_to_float32_on_cuda()
     with torch.autocast("cuda", torch.bfloat16):
         assert torch.is_autocast_enabled() and torch.is_autocast_enabled("cuda")
         assert torch.get_autocast_dtype("cuda") == torch.get_autocast_gpu_dtype() == torch.bfloat16
-        assert Probe.apply(torch.ones(1).half().cuda()).dtype == torch.float32
+        assert probe.apply(torch.ones(1).half().cuda()).dtype == torch.float32
     assert not torch.is_autocast_enabled()
 
 

@@ -4,7 +4,7 @@ import importlib
 
 import pytest
 import torch
-from support import saved
+from support import casting_to_float32_on_cuda, saved
 
 import npu_compat
 from npu_compat.helpers import TRANSFER
@@ -56,13 +56,7 @@ def test_a_scripted_function_still_runs_as_python():
 @pytest.mark.patch("autocast", by_itself=True)
 def test_custom_fwd_casts_its_inputs():
     cuda()
-
-    class Probe(torch.autograd.Function):
-        @staticmethod
-        @torch.amp.custom_fwd(device_type="cuda", cast_inputs=torch.float32)
-        def forward(context, tensor):
-            return tensor
-
+    probe = casting_to_float32_on_cuda()
     with torch.autocast("cuda", torch.bfloat16):
         assert torch.is_autocast_enabled()
-        assert Probe.apply(torch.ones(1).half().cuda()).dtype == torch.float32
+        assert probe.apply(torch.ones(1).half().cuda()).dtype == torch.float32

@@ -51,19 +51,22 @@ def _combine(original: Function, optimizer: Any) -> None:
         _buffers.combine(original, optimizer)
 
 
+def _bring_every_gradient_in(optimizer: Any) -> None:
+    """Those of late parameters too, for which buffers that exist are made anew."""
+    _buffers.collect_gradients(optimizer)
+    if _buffers.slots_of(optimizer):
+        optimizer._maybe_init_combined_params_and_grads()
+
+
 def _after_collecting(original: Function, optimizer: Any, *args: Any) -> Any:
     if not _cohorts.is_in_use(optimizer):
-        _buffers.collect_gradients(optimizer)
-        if _buffers.slots_of(optimizer):
-            optimizer._maybe_init_combined_params_and_grads()
+        _bring_every_gradient_in(optimizer)
     with _cohorts.as_groups(optimizer):
         return original(optimizer, *args)
 
 
 def _unscale(original: Function, scaler: Any, optimizer: Any, *args: Any) -> Any:
-    _buffers.collect_gradients(optimizer)
-    if _buffers.slots_of(optimizer):
-        optimizer._maybe_init_combined_params_and_grads()
+    _bring_every_gradient_in(optimizer)
     return original(scaler, optimizer, *args)
 
 

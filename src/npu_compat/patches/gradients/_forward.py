@@ -40,8 +40,7 @@ def by_the_formula(_: OpOverload, original: object, /, *args: Any, **kwargs: Any
     return kernels.attention_by_the_formula(*args, **kwargs)
 
 
-@TABLE.wrapper("dropout", _HAS_A_TANGENT, WRONG, above_autograd=True)
-@TABLE.wrapper("native_dropout", _HAS_A_TANGENT, WRONG, above_autograd=True)
+@TABLE.wrapper("dropout native_dropout", _HAS_A_TANGENT, WRONG, above_autograd=True)
 def as_a_product(operator: OpOverload, original: object, x: Tensor, *options: Any) -> Any:
     """A product with what dropout makes of ones."""
     with kernels.plainly():
