@@ -65,7 +65,7 @@ def times(step_on: Callable[[str], Step], seconds: float, heats: int) -> list[li
 
     def without_the_gate() -> Step:
         gate.library.cache_clear()
-        os.environ["XDG_CACHE_HOME"] = "/dev/null/cache"
+        os.environ.update(XDG_CACHE_HOME="/dev/null/cache", PATH="")
         return on_npu()
 
     ways = [("", on_npu), ("default", on_npu), ("all", on_npu), ("all", without_the_gate)]

@@ -20,8 +20,7 @@ import pytest
 import npu_compat
 from npu_compat import simulator
 from npu_compat._core import catalogue
-from npu_compat._verify import isolate
-from npu_compat.helpers import chips, mends
+from npu_compat._verify import isolate, worker
 
 for name in [name for name in os.environ if name.startswith("NPU_COMPAT")]:
     del os.environ[name]
@@ -32,18 +31,12 @@ with mock.patch.dict(os.environ, NPU_COMPAT="off"):
     import torch._dynamo  # Imported here, or each fork would spend seconds on it.
     import torch_npu  # noqa: F401
 
-    from npu_compat._core.takeover import gate, points  # noqa: F401
-    from npu_compat.simulator import functions
+    from npu_compat._core.takeover import gate
 
 if not simulator.is_running():
     raise pytest.UsageError("run these tests under `npu-compat simulate`")
-# A patch imports these, and wrapt, as it is first installed. Each fork would do so again.
-for module in "serialization._zip", "serialization._legacy", "convert._module_to":
-    importlib.import_module(f"npu_compat.patches.{module}")
+worker.prepare_for_forks()
 gate.library()
-functions.install()
-for name, table in mends.tables().items():  # They read the chip's data and torch's tables, once.
-    table.kernels(name, chips.read(chips.USUAL))
 torch.set_num_threads(1)
 # torch rebuilds its pool after a fork, and aborts if two of autograd's threads do so at once.
 os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))

@@ -191,7 +191,7 @@ def go_without_the_gate():
     """Be a machine that cannot build it. Call this before any kernel is taken over."""
     gate.library.cache_clear()
     points._kind_of_slot.cache_clear()
-    with mock.patch.dict(os.environ, XDG_CACHE_HOME="/dev/null/cache"), our_warnings():
+    with mock.patch.dict(os.environ, XDG_CACHE_HOME="/dev/null/cache", PATH=""), our_warnings():
         assert points._kind_of_slot() is not gate.GateSlot
 
 

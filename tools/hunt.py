@@ -1,8 +1,8 @@
 """Hunt for the values that torch_npu's own kernels get wrong, with the simulator's `--kernels`.
 
-It prints each wrong result that tests/samples/hunt/explained.py does not account for, and then
-exits with 1. A whole hunt with no patch takes three minutes of one core for each release, and is
-recorded for docs/operators.md and for CI.
+It prints each wrong result that tests/samples/hunt/explained.py does not account for, or that the
+patches should have mended, and then exits with 1. A whole hunt with no patch takes three minutes of
+one core for each release, and is recorded for docs/operators.md and for CI.
 """
 
 from __future__ import annotations

@@ -67,7 +67,7 @@ def main() -> None:
     for release in parser.parse_args().releases:
         python = dev.with_samples(release)
         with ThreadPoolExecutor(2) as pool:
-            record(release, summary(*pool.map(run, [python, python], ["off", "all"])))
+            record(release, summary(*pool.map(run, [python, python], ["off", "default"])))
     generate.main()
 
 

@@ -41,6 +41,7 @@ class Call:
     within: Collection[str] = ()
     default_dtype: str = "float32"
     records_gradients: bool = True
+    is_deterministic: bool = False
 
     def __post_init__(self) -> None:
         self._operands = _dense_tensors(self.inputs.values())
@@ -259,6 +260,10 @@ class Operand(Condition):
         return f"{_quoted(self.argument)} is {', '.join(words) or 'a tensor'}"
 
 
+#: In backward, that is so only under `create_graph=True`.
+WANTS_A_GRADIENT = Operand(traits="wanting_a_gradient")
+
+
 @dataclass(frozen=True)
 class Given(Condition):
     """The argument is not None."""
@@ -297,6 +302,23 @@ class OneOf(Condition):
 
     def __str__(self) -> str:
         return f"{_quoted(self.argument)} is {_either([str(value) for value in self.values])}"
+
+
+@dataclass(frozen=True)
+class Fractional(Condition):
+    """The argument is a number that is not whole."""
+
+    argument: str
+
+    def holds(self, call: Call) -> bool:
+        value = call.value_of(self.argument)
+        return isinstance(value, float) and not value.is_integer()
+
+    def arguments(self) -> tuple[str, ...]:
+        return (self.argument,)
+
+    def __str__(self) -> str:
+        return f"{_quoted(self.argument)} is a fraction"
 
 
 @dataclass(frozen=True)
@@ -356,6 +378,17 @@ class DefaultDtype(Condition):
 
     def __str__(self) -> str:
         return f"the default dtype is {_either(self.dtypes.split())}"
+
+
+@dataclass(frozen=True)
+class Deterministic(Condition):
+    """`torch.use_deterministic_algorithms` is on."""
+
+    def holds(self, call: Call) -> bool:
+        return call.is_deterministic
+
+    def __str__(self) -> str:
+        return "algorithms must be deterministic"
 
 
 @dataclass(frozen=True)

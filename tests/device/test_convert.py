@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torch_npu
 from support import assert_same, format_of
 from torch import nn
 
@@ -54,6 +55,15 @@ def test_channels_last_still_leaves_five_dimensions_alone():
     model = nn.Sequential(nn.Conv2d(2, 2, 2), nn.Conv3d(2, 2, 2))
     model.to(memory_format=torch.channels_last)
     assert [layer.weight.is_contiguous() for layer in model] == [False, True]
+
+
+def test_an_older_chip_keeps_the_digits_and_the_dtype_of_a_conv3d():
+    torch.npu.set_compile_mode(jit_compile=True)
+    torch.npu.config.allow_internal_format = True
+    torch.npu.get_device_name = torch_npu.npu.get_device_name = lambda: "Ascend910A"
+    for layer in nn.Conv3d(16, 16, 1), nn.Conv3d(16, 16, 1).half():
+        weight = layer.weight.detach().clone()
+        assert_same(layer.to("npu").weight.detach().cpu(), weight)
 
 
 def test_type_keeps_the_device_and_compiles():

@@ -90,7 +90,6 @@ def test_build_does_it_ahead_of_time_and_nothing_else_does(tmp_path):
     [
         ("compiler", "install g++"),
         ("headers", "reinstall torch"),
-        ("cache", "set XDG_CACHE_HOME"),
         ("library", "delete "),
     ],
 )
@@ -101,14 +100,21 @@ def test_without_it_one_warning_names_the_cure(tmp_path, monkeypatch, lack, cure
         os.environ["PATH"] = str(tmp_path)
     elif lack == "headers":
         monkeypatch.setattr(compiling, "torch_headers", lambda: [tmp_path])
-    elif lack == "cache":
-        os.environ["XDG_CACHE_HOME"] = shutil.copy(__file__, tmp_path)
     else:
-        monkeypatch.setattr(build, "_compile", lambda folder: None)
+        monkeypatch.setattr(build, "compile_into", lambda folder: None)
     npu_compat.apply("all")
     with our_warnings() as messages:
         assert torch.ones(1).npu().double().dtype == torch.float64
     assert len(messages) == 1 and cure in messages[0]
+
+
+def test_with_no_cache_a_process_builds_its_own(tmp_path, capfd):
+    os.environ.update(counting_compiler(tmp_path), XDG_CACHE_HOME=shutil.copy(__file__, tmp_path))
+    gate.library.cache_clear()
+    npu_compat.apply("operators")
+    x = torch.ones(2, 2).npu()
+    assert files_entered_by(lambda: x.mm(x)) == set()
+    assert x.double().dtype == torch.float64 and "set XDG_CACHE_HOME" in capfd.readouterr().err
 
 
 def test_build_says_why_it_cannot(tmp_path):

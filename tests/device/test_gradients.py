@@ -156,6 +156,33 @@ def test_a_second_gradient_that_cannot_be_had_raises(fused):
         (slope.square().sum() + x.sum()).backward()
 
 
+@pytest.mark.skipif(
+    not "2.7" <= torch.__version__ < "2.10", reason="it has no fake kernel, or raises by itself"
+)
+def test_compiled_code_raises_only_for_a_gradient_that_it_would_lose():
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def gated(x):
+        return x * 2, x.sum() + torch_npu.npu_moe_gating_top_k_softmax(x, None, 2)[0]
+
+    x = numbers("npu", 2, 4)
+    gated(x)[0].sum().backward()
+    assert x.grad.eq(2).all()
+    with pytest.raises(RuntimeError, match="has no derivative for npu::"):
+        gated(x)[1].sum().backward()
+
+
+def test_a_gradient_through_what_was_overwritten_raises():
+    kernels = torch.library.Library("npu", "IMPL")  # The simulator has no formula for it.
+    kernels.impl("npu_scatter_nd_update_", lambda cache, *_: cache, "PrivateUse1")
+    x, rows = numbers("npu", 3, 2), torch.tensor([[1]]).npu()
+    cache = x * 2
+    before = cache.sum()
+    torch_npu.npu_scatter_nd_update_(cache, rows, torch.zeros(1, 2).npu())
+    before.backward(retain_graph=True)
+    with pytest.raises(RuntimeError, match="has no derivative for npu::npu_scatter_nd_update_"):
+        cache.sum().backward()
+
+
 @pytest.mark.guards_against_harm
 def test_a_plain_backward_and_calls_with_no_gradient_never_enter_python():
     torch.autograd.set_multithreading_enabled(False)

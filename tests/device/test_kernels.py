@@ -19,6 +19,8 @@ from npu_compat.conditions import (
     FIRST,
     TRAITS,
     DefaultDtype,
+    Deterministic,
+    Fractional,
     Given,
     Longer,
     OneOf,
@@ -306,6 +308,14 @@ def products():
     return (functools.partial(torch.mul, x, it) for it in (2.0, torch.tensor(2.0), x, x[:1]))
 
 
+def sums():
+    def add(is_deterministic, alpha):
+        torch.use_deterministic_algorithms(is_deterministic)
+        torch.add(ones(), ones(), alpha=alpha)
+
+    return (functools.partial(add, *it) for it in itertools.product([True, False], [2, 2.0, -2.5]))
+
+
 #: An operator, a condition, some calls, and which of those meet it.
 CONDITIONS = [
     ("copy_", Operand("src", "float16 complex64"), copies, [1, 4]),
@@ -323,6 +333,8 @@ CONDITIONS = [
     ("mul.Tensor", Operand("other") | Given("absent?"), products, [1, 2, 3]),
     ("mul.Tensor", Size("other", -2, ("self", 0)), products, [2]),
     ("mul.Tensor", Size("other", 0, 1), products, [3]),
+    ("add.Tensor", Fractional("alpha"), sums, [2, 5]),
+    ("add.Tensor", Deterministic(), sums, [0, 1, 2]),
     ("max_pool2d_with_indices", ~Within("aten::max_pool2d"), pools, [1]),
 ]
 
@@ -406,6 +418,6 @@ torch.ones(1).npu().clone()
 """
 
 
-@pytest.mark.parametrize("cache", [{}, {"XDG_CACHE_HOME": "/dev/null/cache"}])
+@pytest.mark.parametrize("cache", [{}, {"XDG_CACHE_HOME": "/dev/null/cache", "PATH": ""}])
 def test_operators_work_as_the_process_ends(cache):
     assert python(AT_EXIT, NPU_COMPAT="all", **cache).stdout.endswith("torch.float64\ncloned 1")

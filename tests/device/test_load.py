@@ -202,10 +202,21 @@ def test_values_that_were_scrambled_when_saved_are_repaired_if_that_is_certain(s
 @pytest.mark.parametrize(
     ("make", "map_location"),
     [
-        (lambda: torch.eye(3).to_sparse(), "npu:0"),
-        (lambda: torch.quantize_per_tensor(torch.ones(3), 0.5, 0, torch.qint8), {"cpu": "npu:0"}),
         (lambda: torch.nn.Linear(2, 2), "npu:9"),
         (lambda: torch.ones(3), {"cpu": "npu:9"}),
+        (lambda: torch.nn.ParameterList([torch.eye(3), torch.eye(3).to_sparse()]), "npu:9"),
+    ],
+)
+def test_a_legacy_file_is_never_left_on_the_cpu_in_place_of_a_missing_device(make, map_location):
+    with pytest.raises((RuntimeError, pickle.UnpicklingError)):
+        torch.load(saved_legacy(make()), map_location, weights_only=False)
+
+
+@pytest.mark.parametrize(
+    ("make", "map_location"),
+    [
+        (lambda: torch.eye(3).to_sparse(), "npu:0"),
+        (lambda: [torch.quantize_per_tensor(torch.ones(3), 0.5, 0, torch.qint8), Path()], "npu:0"),
     ],
 )
 @pytest.mark.guards_against_harm

@@ -126,13 +126,18 @@ def test_a_rank_lets_its_other_threads_run_while_it_waits_for_its_peers(dtype):
     assert on_ranks(2, run) == [[2, 2]] * 2
 
 
-@pytest.mark.guards_against_harm  # The releases that lose it are none of CI's.
-def test_a_batched_receive_fills_a_private_format():
+def test_a_batch_arrives_whatever_format_each_end_has():
     def exchange(rank):
-        target, peer = fractal(matrix(32, 32) * 0, f"npu:{rank}"), 1 - rank
-        sent = dist.P2POp(dist.isend, fractal(matrix(32, 32), f"npu:{rank}"), peer)
-        for work in dist.batch_isend_irecv([sent, dist.P2POp(dist.irecv, target, peer)]):
-            work.wait()
-        return target.cpu().equal(matrix(32, 32))
+        def made(values, is_tiled):
+            return fractal(values, f"npu:{rank}") if is_tiled else values.to(f"npu:{rank}")
 
-    assert on_ranks(2, exchange) == [True, True]
+        arrived = []
+        for sends_tiles, receives_tiles in (True, True), (True, False), (False, True):
+            target, peer = made(matrix(32, 32) * 0, receives_tiles), 1 - rank
+            sent = dist.P2POp(dist.isend, made(matrix(32, 32), sends_tiles), peer)
+            for work in dist.batch_isend_irecv([sent, dist.P2POp(dist.irecv, target, peer)]):
+                work.wait()
+            arrived.append(target.cpu().equal(matrix(32, 32)))
+        return arrived
+
+    assert on_ranks(2, exchange) == [[True] * 3] * 2

@@ -123,15 +123,18 @@ def test_a_message_costs_the_view_and_names_only_torchs_helpers(dtype):
     "make",
     [
         lambda: fractal(matrix()),
+        lambda: packed(64).view(8, 8).t().view(torch.float8_e4m3fn),
         lambda: torch.empty(0, 4).npu(),
         lambda: torch.empty(0, 4, dtype=torch.uint8).npu().view(torch.float8_e4m3fn),
     ],
 )
 def test_a_copy_follows_a_receiver_that_remaps_the_device(make):
+    os.environ["NPU_COMPAT_SHARE"] = "copy"
     tensor, theirs = make(), torch_npu.multiprocessing.reductions
     message, rebuild = dumps(tensor), theirs.rebuild_npu_tensor
     theirs.rebuild_npu_tensor = lambda *args: rebuild(*args[:6], 1, *args[7:])
-    assert describe(ForkingPickler.loads(message)) == describe(tensor.to("npu:1"))
+    kind, _, *rest = describe(tensor)
+    assert describe(ForkingPickler.loads(message)) == (kind, "npu:1", *rest)
 
 
 def test_small_tensors_are_fetched_behind_one_wait():

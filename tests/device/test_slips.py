@@ -108,3 +108,22 @@ def test_a_product_of_halves_is_given_in_float32():
     start = torch.ones(1, 2, 2).npu()
     assert torch.bmm(halves, halves, torch.float32).unique().tolist() == [180_000]
     assert torch.baddbmm(start, halves, halves, torch.float32).unique().tolist() == [180_001]
+
+
+def test_native_dropout_gives_a_mask_of_booleans_that_its_backward_takes():
+    x = torch.ones(7, 30).npu().requires_grad_()
+    dropped, mask = torch.native_dropout(x, 0.5, True)
+    assert mask.dtype == torch.bool and mask.equal(dropped != 0) and 0 < mask.sum() < 210
+    assert torch.autograd.grad(dropped.sum(), x)[0].equal(dropped)
+    assert torch.ops.aten.native_dropout_backward(x, mask, 2.0).equal(dropped)
+
+
+def dropped(x):
+    return torch.native_dropout(x, p=0.5, train=False)[0]
+
+
+@pytest.mark.guards_against_harm
+def test_native_dropout_can_still_be_compiled():
+    compiled = torch.compile(dropped, backend="aot_eager", fullgraph=True)
+    for function in compiled, torch.jit.script(dropped), torch.fx.symbolic_trace(dropped):
+        assert function(torch.ones(2)).tolist() == [1, 1]

@@ -43,6 +43,21 @@ def test_a_trace_keeps_the_branches_of_a_scripted_function():
     assert torch.jit.trace(lambda it: scripted(it), torch.ones(1))(-torch.ones(1)).item() == -1
 
 
+class Branching(torch.nn.Linear):
+    def forward(self, tensor):
+        return self.bias if tensor.sum() > 0 else tensor
+
+
+@pytest.mark.patch("arguments", by_itself=True)
+def test_a_trace_keeps_the_branches_of_a_scripted_module():
+    cuda()
+    scripted = torch.jit.script(Branching(1, 1))
+    outer = torch.nn.Sequential(torch.nn.Identity(), scripted)
+    for model in scripted, outer:
+        assert torch.jit.trace(model, torch.ones(1))(-torch.ones(1)).item() == -1
+    assert outer[1] is scripted
+
+
 @pytest.mark.patch("arguments", by_itself=True)
 @pytest.mark.guards_against_harm
 def test_a_scripted_function_still_runs_as_python():

@@ -2,6 +2,8 @@ import pytest
 import torch
 from support import counting, files_entered_by
 
+from npu_compat.helpers import chips
+
 pytestmark = [pytest.mark.patch("values"), pytest.mark.with_kernels]
 
 
@@ -61,6 +63,11 @@ CASES = {
     "over bytes": lambda it: torch.div(-300, on(it, [2, 7], torch.uint8)),
     "over booleans": lambda it: torch.div(3, on(it, [True])),
     "over int32": lambda it: torch.div(2**40, on(it, [2], torch.int32)),
+    "a range": lambda it: torch.arange(-1.5, 2, dtype=torch.int32, device=it),
+    "a range by a fraction": lambda it: torch.arange(0, 8, 1.5, dtype=torch.int32, device=it),
+    "a range into nothing": into_nothing(
+        lambda x, out: torch.arange(-2.5, 2, out=out), torch.int32
+    ),
     "fmod": lambda it: on(it, [4, -9]).fmod(2.5),
     "a shift of two dtypes": lambda it: on(it, [64], torch.int32) >> on(it, [1, 2]),
     "a shift that broadcasts": lambda it: on(it, [[64], [32]]) >> on(it, [1, 2]),
@@ -105,6 +112,22 @@ def test_random_booleans_are_fair_and_small_integers_reach_their_largest():
     assert signed.random_(125, None).cpu().unique().tolist() == [125, 126, 127]
 
 
+@pytest.mark.skipif(torch.__version__ >= "2.10", reason="CI's releases of that age do so too")
+def test_a_deterministic_index_add_on_a_950_is_an_assignment(monkeypatch):
+    monkeypatch.setattr(chips, "started", lambda: chips.read("950"))
+
+    def results(device):
+        x, index = grid(device), on(device, [2, 0, 2], torch.int32)
+        out = torch.index_add(x, 0, index, x, out=torch.empty(0).to(device))
+        return out, x.index_add(-1, index, x[:, :3], alpha=2), x.index_add_(0, index, x / 2)
+
+    torch.use_deterministic_algorithms(True)
+    with torch.autograd.profiler.profile() as profile:
+        actual = results("npu")
+    assert [event.name for event in profile.function_events].count("aten::index_put_") == 3
+    torch.testing.assert_close(actual, results("cpu"), check_device=False)
+
+
 def test_values_that_do_not_fit_an_empty_selection_are_refused_and_nothing_is_written():
     x = grid("npu")
     with pytest.raises((RuntimeError, IndexError)):
@@ -143,5 +166,6 @@ def test_everyday_calls_never_enter_python():
         x.half().float().to(torch.float32).var(1).std(correction=0).argmax()
         x.argmax(1, keepdim=True), places >> places, places[None] >> places[:1], places / 2
         torch.searchsorted(x[0], x[1]), x.repeat_interleave(2), torch.randint(2, [3], device="npu")
+        torch.arange(1.0, 5, dtype=torch.int32, device="npu"), x.index_add(0, places, x[:2])
 
     assert files_entered_by(work) == set()

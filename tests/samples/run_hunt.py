@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 import hunt
 import in_forks
 import torch
-from hunt.explained import explanation_of
+from hunt.explained import explanation_of, should_be_mended
 
 
 def search(name, variant=None):
@@ -39,7 +39,8 @@ def summary(by_subject):
                 explanation_of(name, f"{variant}, {dtype}") if verdict == "wrong" else verdict
             )
             line = f"{name}, {variant}, {dtype}: {explanation or 'wrong'}: {detail} | {case}"
-            found["others" if explanation else "unexplained"].append(line)
+            is_left = os.environ["NPU_COMPAT"] != "off" and should_be_mended(explanation)
+            found["others" if explanation and not is_left else "unexplained"].append(line)
             if verdict == "wrong":
                 found["wrong"][name].append(f"{variant}, {dtype}")
     return {**found, "wrong": {name: "; ".join(cases) for name, cases in found["wrong"].items()}}

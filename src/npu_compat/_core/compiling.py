@@ -59,7 +59,7 @@ def options_for_torch() -> list[str]:
     ]
 
 
-def once(folder: Path, fill: Callable[[Path], None]) -> Path:
+def once(folder: Path, fill: Callable[[Path], object]) -> Path:
     """A folder appears whole or not at all, and one process builds it while the others wait."""
     if folder.exists():
         return folder

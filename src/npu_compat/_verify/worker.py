@@ -26,6 +26,13 @@ from . import isolate
 IMPORT_SECONDS = 600
 TRIAL_SECONDS = 120
 _FOUND = "found "
+#: A patch imports these, and wrapt, as it is first installed.
+_LOADED_LATE = (
+    "_core.takeover.points",
+    "patches.convert._module_to",
+    "patches.serialization._legacy",
+    "patches.serialization._zip",
+)
 
 
 def trial(reproducer: Callable[[], None], names: list[str]) -> str:
@@ -60,15 +67,15 @@ def _find_device() -> str:
     return f"{_FOUND}{torch.npu.get_device_name()}"
 
 
-def _prepare_for_forks() -> None:
-    """Do once what every trial with a patch would do again. None of it changes torch."""
-    with contextlib.suppress(Exception):  # The trial that meets the same error reports it.
-        importlib.import_module("wrapt")
-        importlib.import_module("npu_compat._core.takeover.points")
-        for name, table in mends.tables().items():
-            table.kernels(name, chips.read(chips.USUAL))
+def prepare_for_forks() -> None:
+    """Do once what every fork with a patch would do again. None of it changes torch."""
+    for module in _LOADED_LATE:
+        importlib.import_module(f"npu_compat.{module}")
     if simulator.is_running():
         importlib.import_module("npu_compat.simulator.functions").install()
+    for name, table in mends.tables().items():
+        with contextlib.suppress(Exception):  # The trial that meets the same error reports it.
+            table.kernels(name, chips.read(chips.USUAL))
 
 
 def _messages(names: list[str], modes: list[str]) -> Iterator[dict[str, Any]]:
@@ -86,7 +93,7 @@ def _messages(names: list[str], modes: list[str]) -> Iterator[dict[str, Any]]:
         return
     kind = "simulated" if simulator.is_running() else "real"
     yield {"device": kind, "device_name": device.removeprefix(_FOUND)}
-    _prepare_for_forks()
+    prepare_for_forks()
     ways = [mode for mode in modes if mode != "faults"]
     for name in names:
         outcomes = {each.__name__: _outcomes(name, each, ways) for each in _reproducers(name)}

@@ -78,6 +78,18 @@ def variance_with_a_fractional_correction(device: str) -> Any:
     return torch.var(torch.tensor([1.0, 2, 4]).to(device), correction=0.5)
 
 
+@fault(
+    KERNELS + "ArangeKernelNpuOpApi.cpp",
+    reading_of_cann="a range in int32 is computed before it is cut",
+)
+def a_range_of_integers_from_a_fraction(device: str) -> Any:
+    """`arange` in int32 cuts each value, and not its start
+
+    So a range that starts at a negative fraction has 0 twice. In int64 it is right.
+    """
+    return torch.arange(-1.5, 2, dtype=torch.int32, device=device)
+
+
 @fault(KERNELS + "DivKernelNpuOpApi.cpp", fix="af7d7be0")
 def a_number_over_small_integers(device: str) -> Any:
     """A number that is divided by integers is first cast to their dtype

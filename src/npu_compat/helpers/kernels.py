@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 __all__ = [
     "as_composed",
-    "as_integers",
     "attention_by_the_formula",
     "by_formula",
     "by_name",
@@ -110,12 +109,6 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
         items = [map_tensors(function, item) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return value
-
-
-def as_integers(tensor: torch.Tensor) -> torch.Tensor:
-    """A view of the same bits, in a dtype that every chip can move."""
-    by_size = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-    return tensor.view(by_size[tensor.element_size()])
 
 
 def by_name(operator: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -133,6 +133,18 @@ class Table:
 
         return declare
 
+    def composition(
+        self, operators: str | Iterable[str], when: Condition, fault: Fault, **options: Any
+    ) -> None:
+        """Declare a row whose calls are composed of other operators, as stock torch has it."""
+        self.wrapper(operators, when, fault, **options)(_as_composed)
+
+    def new_result(
+        self, operators: str | Iterable[str], when: Condition, fault: Fault, **options: Any
+    ) -> None:
+        """Declare a row whose calls are computed without `out=`, and then copied there."""
+        self.formula(operators, when, fault, **options)(_without_out)
+
     def rows_for(self, patch: str) -> list[Mend]:
         """Those whose fault the installed release may have, in the order that they are tried."""
         release = installed.release() or ""
@@ -188,6 +200,16 @@ class Table:
         return choices
 
 
+def _as_composed(operator: OpOverload, _: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """As stock torch composes it."""
+    return kernels.as_composed(operator, *args, **kwargs)
+
+
+def _without_out(operator: OpOverload, /, *args: Any, **options: Any) -> Any:
+    """The result is copied to `out`."""
+    return operator(*args, **options)
+
+
 def tables() -> dict[str, Table]:
     """By the name of each patch that has one, whether or not it is on."""
     found = {}
@@ -212,11 +234,8 @@ def _those_that_exist(names: tuple[str, ...]) -> list[str]:
     return found
 
 
-_has_torch_npus_kernel = functools.cache(kernels.has_torch_npus_kernel)
-
-
 def _suits_the_kernel(row: Mend, overload: str) -> bool:
-    return row.with_kernel in (None, _has_torch_npus_kernel(overload))
+    return row.with_kernel in (None, kernels.has_torch_npus_kernel(overload))
 
 
 def _kernel_for(patch: str, overload: str, above_autograd: bool, choices: list[_Choice]) -> Kernel:

@@ -103,6 +103,12 @@ def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return view_as(tensor, torch.uint8, (nbytes(tensor.untyped_storage()),), (1,))
 
 
+def as_integers(tensor: torch.Tensor) -> torch.Tensor:
+    """A view of the same bits, in a dtype that every chip can move."""
+    by_size = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    return tensor.view(by_size[tensor.element_size()])
+
+
 def base_of(storage: torch.UntypedStorage) -> torch.Tensor:
     """A tensor that spans the storage: the descriptor's, unless that is out of date."""
     construct = torch_npu._C._tensor_construct_from_storage

@@ -3,6 +3,7 @@
 import re
 
 from npu_compat.faults import errors, forms, gradients, values
+from npu_compat.faults._declaration import Fault
 
 ANY = ".*"
 BITS = "(conjugate|negative) bit"
@@ -40,6 +41,7 @@ EXPLAINED = [
     (values.a_cast_that_must_copy, "aten.to.*", "side effects"),
     (values.a_number_over_small_integers, "pairs.(div|true_divide|/)", "(number|CPU 0-d) and .*"),
     (values.triangular_solve_of_a_conjugate, "linalg.solve_triangular", BITS),
+    (values.a_range_of_integers_from_a_fraction, "arange", "plain"),
     (values.shift_of_a_conjugate, ".*fftshift", BITS),
     ("the CPU leaves an `out` with strides unwritten", "nn.functional.gelu", "out with strides"),
     (values.gelu_that_must_be_exact, "nn.functional.gelu", ANY),
@@ -71,12 +73,16 @@ EXPLAINED = [
         "pairs.*",
         "tensor and (CPU )?0-d|(CPU )?0-d and tensor",
     ),
-    (
-        "CANN cuts each step of a range to int32, where the CPU cuts its start",
-        "arange",
-        "plain",
-    ),
 ]
+
+
+#: The faults that no patch mends, as they are within the rounding of bfloat16.
+_NOT_MENDED = [values.gelu_that_must_be_exact]
+
+
+def should_be_mended(explanation):
+    faults = [row[0] for row in EXPLAINED if isinstance(row[0], Fault)]
+    return explanation in [fault.__name__ for fault in faults if fault not in _NOT_MENDED]
 
 
 def explanation_of(subject, case):

@@ -39,7 +39,8 @@ class Parameters:
         for name in self._reductions:
             inputs[name] = reduction_of(inputs[name])
         default_dtype = name_of(torch.get_default_dtype())
-        return Call(inputs, outputs, within, default_dtype, torch.is_grad_enabled())
+        modes = torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled()
+        return Call(inputs, outputs, within, default_dtype, *modes)
 
     def with_tensors(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """torch gives Python the 2 of `x * 2` as a number, and takes it back only as a tensor."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -63,6 +64,7 @@ def _places(target: str, key: str) -> set[str]:
     return places
 
 
+@functools.cache
 def has_torch_npus_kernel(target: str) -> bool:
     """Whether the device has a kernel of its own, rather than a composition or a fallback."""
     return bool(_places(target, DEVICE))

@@ -95,12 +95,16 @@ class Encoder:
             return f"given {self._position(condition.argument)}"
         if isinstance(condition, conditions.OneOf):
             return self._one_of(condition)
+        if isinstance(condition, conditions.Fractional):
+            return f"fractional {self._position(condition.argument)}"
         if isinstance(condition, conditions.Longer):
             return f"longer {self._position(condition.argument)} {condition.length}"
         if isinstance(condition, conditions.Size):
             return self._size(condition)
         if isinstance(condition, conditions.DefaultDtype):
             return f"default_dtype {_bits_of(condition.dtypes)}"
+        if isinstance(condition, conditions.Deterministic):
+            return "deterministic"
         if isinstance(condition, conditions.Within):
             return f"within {self._marks[condition.operator]}"
         raise TypeError(f"{type(condition).__name__} is not one of npu_compat.conditions")

@@ -1,9 +1,11 @@
 // Tests the condition of a `Kernel` edit, so that a call which does not meet it never enters
 // Python. The conditions are those of conditions.py, in the words that encoding.py writes.
+#include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
 #include <atomic>
+#include <cmath>
 #include <functional>
 #include <map>
 #include <sstream>
@@ -142,6 +144,13 @@ Test read_number(std::istream& words) {
   };
 }
 
+Test read_fractional(std::istream& words) {
+  return [position = read<int>(words)](Call& call) {
+    const IValue& value = call.arguments[position];
+    return value.isDouble() && value.toDouble() != std::floor(value.toDouble());
+  };
+}
+
 Test read_reduction(std::istream& words) {
   int position = read<int>(words);
   return [position, numbers = read_list(words, read<int>)](Call& call) {
@@ -186,6 +195,10 @@ Test read_default_dtype(std::istream& words) {
   };
 }
 
+Test read_deterministic(std::istream&) {
+  return [](Call&) { return at::globalContext().deterministicAlgorithms(); };
+}
+
 Test read_within(std::istream& words) {
   return [mark = read<uint64_t>(words)](Call&) { return (marks & mark) != 0; };
 }
@@ -215,10 +228,12 @@ Test read_test(std::istream& words) {
       {"operand", read_operand},
       {"given", read_given},
       {"number", read_number},
+      {"fractional", read_fractional},
       {"reduction", read_reduction},
       {"longer", read_longer},
       {"same_size", read_same_size},
       {"default_dtype", read_default_dtype},
+      {"deterministic", read_deterministic},
       {"within", read_within},
   };
   return readers.at(read<std::string>(words))(words);

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
@@ -20,13 +22,29 @@ if TYPE_CHECKING:
     from torch._ops import OpOverload
 
 
-@functools.cache
-def library() -> ctypes.PyDLL:
-    path = build.library()
+def _load(path: Path) -> ctypes.PyDLL:
     try:
-        gate = ctypes.PyDLL(str(path))
+        return ctypes.PyDLL(str(path))
     except OSError as error:
         raise NpuCompatError(f"the gate cannot be loaded ({error}); delete {path.parent}") from None
+
+
+def _load_without_the_cache(problem: build.CannotBeCached) -> ctypes.PyDLL:
+    """As in a container with a home that is read-only. A start is cheaper than slow steps."""
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            path = build.compile_into(Path(folder), f"for this process alone, as {problem}")
+            return ctypes.PyDLL(str(path))
+    except OSError:
+        raise problem from None
+
+
+@functools.cache
+def library() -> ctypes.PyDLL:
+    try:
+        gate = _load(build.library())
+    except build.CannotBeCached as problem:
+        gate = _load_without_the_cache(problem)
     gate.gate_new.restype = ctypes.c_void_p
     gate.gate_put_up.restype = gate.gate_set_condition.restype = ctypes.c_char_p
     gate.gate_marks.restype = ctypes.c_uint64

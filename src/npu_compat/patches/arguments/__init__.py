@@ -27,13 +27,10 @@ differently. `transfer_to_npu` rewrites "cuda" and "nccl" in any string that it 
 | `torch.nested`'s constructors | keywords, empty lists, one tensor, and jagged NPU tensors |
 
 Under `transfer_to_npu`, only whole names of devices and back ends are rewritten. So paths, addresses,
-a `map_location` dict and an integer `device_id` arrive right. A scripted function still runs as
-Python, and a trace compiles it, so that it keeps its branches.
+a `map_location` dict and an integer `device_id` arrive right. A scripted function or module still
+runs as Python, and a trace compiles it, so that it keeps its branches.
 
-**Limits.**
-
-- Where torch_npu refuses strided nested tensors on the NPU, it still does.
-- A trace records one branch of a scripted module, with torch's warning, unless [`transfer`](#transfer) is on.
+**Limits.** Where torch_npu refuses strided nested tensors on the NPU, it still does.
 """  # noqa: E501
 
 from npu_compat import Edit, Patch
@@ -45,7 +42,7 @@ from . import _constructors, _gather, _queries
 def _edits_after_transfer() -> list[Edit]:
     from ..transfer import _arguments, _script
 
-    return [*_arguments.edits_of_names(), _script.IN_A_TRACE]
+    return [*_arguments.edits_of_names(), *_script.IN_A_TRACE]
 
 
 PATCH = Patch(

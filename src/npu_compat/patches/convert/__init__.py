@@ -6,6 +6,7 @@ x = torch.ones(2, device="npu:1")
 x.type(x.type()).device  # The current device.
 ```
 
+On a 910A or a 310P, `conv3d.to("npu")` rounds the weight to float16 and makes it float32.
 `Module.to` also calls any attribute of yours that is named `cast_weight`. And `x.type(dtype)`
 breaks a full-graph compile.
 
@@ -15,14 +16,15 @@ Python function.
 
 **With the patch**, stock `Module.to` runs, after torch_npu's own `cast_weight`. One of yours that
 takes a device is called in its place, as it is unpatched, so it can steer the formats. One that is
-no function, or fails on a device, is passed over. `Tensor.type` keeps the device, and can be compiled.
+no function, or fails on a device, is passed over. A weight that would be rounded stays in a base
+format. `Tensor.type` keeps the device, and can be compiled.
 
 **Limits.**
 
 - The NPU has no `channels_last_3d`, so that is still ignored for a module that is there or goes
   there.
 - `x.type()` with no argument still breaks a full graph.
-"""  # noqa: E501
+"""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from typing import Any
 import wrapt
 
 from npu_compat import Function, record_use
-from npu_compat.helpers import as_npu, stock, torch
+from npu_compat.helpers import as_npu, stock, torch, torch_npu
 
 
 class _WithoutChildren(wrapt.ObjectProxy):  # type: ignore[misc]
@@ -32,9 +32,18 @@ def _is_steered(module: torch.nn.Module, device: torch.device | None) -> bool:
     return True
 
 
+def _would_be_rounded(module: torch.nn.Module) -> bool:
+    """On older chips, `cast_weight` takes a Conv3d's weight to float16, and then to float32."""
+    if not isinstance(module, torch.nn.Conv3d) or torch.npu.is_jit_compile_false():
+        return False
+    exempt = getattr(torch_npu.utils._module, "CONV3D_SUPPORT_FP32_SOC_PREFIX", ())
+    return not torch.npu.get_device_name().startswith(tuple(exempt))
+
+
 def _choose_formats(module: torch.nn.Module, device: torch.device | None) -> None:
     if not _is_steered(module, device) and device is not None and device.type == "npu":
-        torch.nn.Module.cast_weight(_WithoutChildren(module), device)
+        if not _would_be_rounded(module):
+            torch.nn.Module.cast_weight(_WithoutChildren(module), device)
         for child in module.children():
             _choose_formats(child, device)
 

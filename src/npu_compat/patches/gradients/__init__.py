@@ -24,9 +24,8 @@ gradient. Any other goes from [the gate](interface.md#the-gate) straight to torc
 `torch.slogdet` with a gradient then runs on the CPU, as `torch.linalg.slogdet` does.
 
 `npu_add_rms_norm` gets its gradient. For the other fused operators there is no derivative to be had, so
-backward raises if a gradient reaches one, as it does for stock torch's fused kernels.
-
-**Limits.** Under `torch.compile`, and for an operand that it writes in place, such an operator still drops the gradient.
+backward raises if a gradient reaches one, as it does for stock torch's fused kernels. In compiled code it raises if that
+gradient is not zero, and waits for the device to see.
 """  # noqa: E501
 
 from __future__ import annotations

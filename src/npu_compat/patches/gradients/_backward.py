@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function, faults
-from npu_compat.conditions import ANY, Operand
+from npu_compat.conditions import WANTS_A_GRADIENT, Operand
 from npu_compat.helpers import gradients, kernels, torch
 from npu_compat.helpers.mends import WRONG, Table
 
@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from torch._ops import OpOverload
 
 TABLE = Table()
-#: In backward, that is so only under `create_graph=True`.
-_WANTS_A_GRADIENT = Operand(ANY, traits="wanting_a_gradient")
 _OVER_A_NAMED_DIMENSION = """
     sum.dim_DimnameList? mean.names_dim? max.names_dim? min.names_dim? logsumexp.names?
     kthvalue.dimname?
@@ -23,39 +21,36 @@ _OVER_A_NAMED_DIMENSION = """
 _BACKWARD_OPERATORS = [f"{name}?" for name in gradients.BY_OPERATOR if name.startswith("npu::")]
 
 
-@TABLE.wrapper(
+TABLE.composition(
     "fill_diagonal_ slogdet affine_grid_generator_backward conv_tbc_backward",
-    _WANTS_A_GRADIENT,
+    WANTS_A_GRADIENT,
     WRONG,
     above_autograd=True,
 )
-@TABLE.wrapper(
+TABLE.composition(
     "inverse",
-    _WANTS_A_GRADIENT,
+    WANTS_A_GRADIENT,
     WRONG,
     above_autograd=True,
     shown_by=faults.gradients.gradient_of_inverse,
 )
-@TABLE.wrapper(
+TABLE.composition(
     "nanmean",
-    _WANTS_A_GRADIENT,
+    WANTS_A_GRADIENT,
     WRONG,
     above_autograd=True,
     shown_by=faults.gradients.gradient_of_nanmean,
 )
-@TABLE.wrapper(
+TABLE.composition(
     _OVER_A_NAMED_DIMENSION,
-    _WANTS_A_GRADIENT,
+    WANTS_A_GRADIENT,
     WRONG,
     above_autograd=True,
     shown_by=faults.gradients.gradient_over_a_named_dimension,
 )
-def as_composed(operator: OpOverload, original: object, /, *args: Any, **kwargs: Any) -> Any:
-    """As stock torch composes it."""
-    return kernels.as_composed(operator, *args, **kwargs)
 
 
-@TABLE.formula(_BACKWARD_OPERATORS, _WANTS_A_GRADIENT, WRONG, above_autograd=True)
+@TABLE.formula(_BACKWARD_OPERATORS, WANTS_A_GRADIENT, WRONG, above_autograd=True)
 def by_its_formula(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
     """By its formula, whose steps have derivatives."""
     return gradients.BY_OPERATOR[operator._schema.name](*args, **kwargs)
@@ -63,7 +58,7 @@ def by_its_formula(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
 
 @TABLE.wrapper(
     "npu::npu_dropout_backward native_dropout_backward",
-    _WANTS_A_GRADIENT & Operand("mask", "uint8"),
+    WANTS_A_GRADIENT & Operand("mask", "uint8"),
     WRONG,
     above_autograd=True,
 )

@@ -6,7 +6,7 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
-from npu_compat.conditions import ANY, NEVER, Condition, Operand
+from npu_compat.conditions import NEVER, WANTS_A_GRADIENT, Condition
 from npu_compat.helpers import kernels, torch
 from npu_compat.helpers.mends import WRONG, ByChip, Table
 
@@ -15,20 +15,17 @@ if TYPE_CHECKING:
     from torch._ops import OpOverload
 
 TABLE = Table()
-_WANTS_A_GRADIENT = Operand(ANY, traits="wanting_a_gradient")
 
 
 def _if_it_lacks_a_derivative(overload: str, _: object) -> Condition:
-    operator: Any = kernels.overload_of(overload)
-    has_new_tensors = any(
-        "Tensor" in str(result.type) and result.alias_info is None
-        for result in operator._schema.returns
-    )
-    return _WANTS_A_GRADIENT if has_new_tensors and kernels.lacks_a_derivative(overload) else NEVER
+    schema = kernels.overload_of(overload)._schema  # type: ignore[union-attr]
+    has_new_tensors = any("Tensor" in str(it.type) and not it.alias_info for it in schema.returns)
+    has_results = has_new_tensors or schema.is_mutable
+    return WANTS_A_GRADIENT if has_results and kernels.lacks_a_derivative(overload) else NEVER
 
 
 _LOSES_A_GRADIENT = ByChip(
-    f"it has no derivative, and {_WANTS_A_GRADIENT}", _if_it_lacks_a_derivative
+    f"it has no derivative, and {WANTS_A_GRADIENT}", _if_it_lacks_a_derivative
 )
 
 
@@ -54,7 +51,7 @@ def _add_rms_norm() -> Any:
     return AddRmsNorm
 
 
-@TABLE.wrapper("npu::npu_add_rms_norm?", _WANTS_A_GRADIENT, WRONG, above_autograd=True)
+@TABLE.wrapper("npu::npu_add_rms_norm?", WANTS_A_GRADIENT, WRONG, above_autograd=True)
 def by_the_norms_derivative(_: OpOverload, original: Function, /, *args: Any) -> Any:
     """The gradient is that of `npu_rms_norm`, of the sum."""
     return _add_rms_norm().apply(original, *args)
@@ -65,22 +62,56 @@ def _drops_the_gradient(node: Any) -> bool:
     return node is not None and "WarnNotImplemented" in node.name()
 
 
+def _refuse(name: str, grads: tuple[Tensor | None, ...]) -> None:
+    message = (
+        f"torch_npu has no derivative for {name}, so the gradient would be lost. "
+        "Detach its operands, or use torch's own operators there."
+    )
+    for grad in kernels.tensors_in(grads):
+        if type(grad) is torch.Tensor:
+            raise RuntimeError(message)
+        # A compiler is tracing backward, which may never run, or may give this result only zeros.
+        torch._assert_async((grad == 0).all(), message)
+
+
+@functools.cache
+def _overwritten() -> Any:
+    class Overwritten(torch.autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(context: Any, name: str, tensor: Tensor) -> Tensor:
+            context.operator_name = name
+            context.mark_dirty(tensor)
+            context.set_materialize_grads(False)
+            return tensor
+
+        @staticmethod
+        def backward(context: Any, grad: Tensor | None) -> Any:
+            _refuse(context.operator_name, (grad,))
+            return None, grad
+
+    return Overwritten
+
+
+def _written_with_a_history(operator: OpOverload, call: dict[str, Any]) -> list[Tensor]:
+    """A parameter, or a view of one, is left out: that is an optimizer's step."""
+    parameters = operator._schema.arguments
+    written = [call.get(it.name) for it in parameters if it.alias_info and it.alias_info.is_write]
+    tensors = kernels.tensors_in(written)
+    return [it for it in tensors if it.grad_fn and (it._base is None or it._base.grad_fn)]
+
+
 @TABLE.wrapper("npu::*", _LOSES_A_GRADIENT, WRONG, above_autograd=True, with_kernel=None)
 def raising_in_backward(
     operator: OpOverload, original: Function, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """Backward raises, if a gradient reaches the result."""
-
-    def refuse(grads: tuple[Tensor | None, ...]) -> None:
-        if any(grad is not None for grad in grads):
-            raise RuntimeError(
-                f"torch_npu has no derivative for {operator.name()}, so the gradient would be "
-                "lost. Detach its operands, or use torch's own operators there."
-            )
-
+    """Backward raises, if a gradient reaches what it returns or writes."""
+    written = _written_with_a_history(operator, kernels.by_name(operator, args, kwargs))
+    histories = [tensor.grad_fn for tensor in written]
     results = original(*args, **kwargs)
     for result in kernels.tensors_in(results):
-        # A compiler traces backward on fake tensors, even for a job that never runs it.
-        if type(result) is torch.Tensor and _drops_the_gradient(result.grad_fn):
-            result.grad_fn.register_prehook(refuse)
+        if _drops_the_gradient(result.grad_fn):
+            result.grad_fn.register_prehook(functools.partial(_refuse, operator.name()))
+    for tensor, history in zip(written, histories):
+        if tensor.grad_fn is history:
+            _overwritten().apply(operator.name(), tensor)
     return results

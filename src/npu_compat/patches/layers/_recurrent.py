@@ -50,10 +50,7 @@ def packed_as_stock(operator: OpOverload, _: Function, /, *args: Any) -> Any:
         return kernels.run_stock(operator, "CompositeExplicitAutograd", *args)
 
 
-@TABLE.wrapper("_pad_packed_sequence gru.data", Operand("data"), WRONG)
-def as_composed(operator: OpOverload, _: Function, /, *args: Any) -> Any:
-    """As stock torch composes it."""
-    return kernels.as_composed(operator, *args)
+TABLE.composition("_pad_packed_sequence gru.data", Operand("data"), WRONG)
 
 
 @TABLE.wrapper("lstm.data", Operand("batch_sizes", traits="on_cpu"), WRONG)

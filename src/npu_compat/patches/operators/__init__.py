@@ -12,10 +12,11 @@
 | `host.t().copy_(x)`, into a tensor on the CPU that is not contiguous | On older releases, **the values are scrambled**. |
 | `z.conj().copy_(x)`, and other writes through a conjugate or negated view | **The sign is lost.** |
 | `max_pool2d(…, return_indices=True)` | The indices are a mask. |
+| `torch.native_dropout` | The mask is of packed bits, and its backward refuses booleans. |
 | `std`, `var` and `norm` of complex numbers, `logit` of integers | The result has the wrong dtype. |
 | The target's gradient in `binary_cross_entropy_with_logits`, and on older releases in `kl_div` | There is none. |
 | `scaled_dot_product_attention` with a mask that broadcasts over queries, or with `enable_gqa` and a bias | It raises. |
-| `batch_isend_irecv` into a private format | On 2.7.1.post4 and its train, **nothing is received**. |
+| `batch_isend_irecv` of a private format | On older releases and chips, **it is scrambled, or nothing is received**. |
 | `all_reduce`, `reduce` and `reduce_scatter` in float64, an average of integers, FSDP2's gradient divisor | HCCL or torch_npu refuses them. |
 
 **Cause.** A chip has fewer kernels than a CPU or a GPU, and torch_npu passes its refusals on.
@@ -45,9 +46,9 @@ patch mends only what torch_npu's own code gets wrong or refuses.
 - In JIT mode, and for a private format, most refused calls take the CPU's way, and so do pooling's
   indices. The kernels that torch_npu then uses are not exact.
 - `channels_last` is kept by the call that asks for it. Later results may be contiguous.
-- It does not mend a collective that is being coalesced, or the packed mask that `native_dropout` gives.
+- A collective that is being coalesced raises as it does unpatched.
+- `torch.ops.aten.native_dropout` keeps its packed mask, since compiled graphs count on that.
 - An `all_reduce` or `reduce` that HCCL refuses holds one copy of the tensor for each rank.
-- On older releases, `batch_isend_irecv` moves a private format as it lies, so both ends must have the same one.
 - It needs torch 2.4.
 """  # noqa: E501
 
@@ -55,12 +56,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from npu_compat import Patch
+from npu_compat import Edit, Patch
 
 from . import _coalescing, _reproducers
 
 if TYPE_CHECKING:
     from npu_compat.helpers.mends import Table
+
+
+def _edits() -> list[Edit]:
+    from . import _dropout_mask  # It imports torch.
+
+    return [*_coalescing.edits(), _dropout_mask.edit()]
 
 
 def _mends() -> Table:
@@ -72,7 +79,7 @@ def _mends() -> Table:
 PATCH = Patch(
     name="operators",
     fault="refuses or miscomputes calls that stock torch takes",
-    edits=_coalescing.edits,
+    edits=_edits,
     mends=_mends,
     reproducers=_reproducers.ALL,
     symptoms=(

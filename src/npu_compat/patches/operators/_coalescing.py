@@ -1,4 +1,4 @@
-"""Knows when HCCL is collecting a group of calls. It then runs none, so none can be waited for."""
+"""Calls that HCCL collects into a group. It runs none meanwhile, so none can be waited for."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 from npu_compat import Function, Wrap, record_use
-from npu_compat.helpers import storages, torch, torch_npu
+from npu_compat.helpers import chips, storages, torch, torch_npu
 
 #: Those of Huawei's train 26.0.0. It takes two ranks to show, so the survey cannot.
 _LOSE_A_BATCHED_RECEIVE = ("2.7.1.post4", "2.8.0.post4", "2.9.0.post2", "2.10.0")
@@ -32,27 +32,40 @@ def _copy_of(operation: Any) -> Any:
     return copied
 
 
-def _receive_in_base_formats(original: Function, operations: list[Any]) -> Any:
-    """torch_npu would copy each into its private format before HCCL has received it."""
-    stand_ins, sent_on = [], []
-    for operation in operations:
-        target = operation.tensor
-        if (
-            operation.op is torch.distributed.irecv
-            and target.is_npu
-            and storages.is_private(target)
-        ):
+def _casts_by_itself() -> bool:
+    """Newer releases send each tensor singly, and cast it, if the chip and CANN allow that."""
+    release = torch_npu.__version__.partition("+")[0]
+    has_the_cann = getattr(torch_npu.distributed.distributed_c10d, "_CANN_VERSION", False)
+    is_the_chip = chips.started().name == chips.USUAL
+    return bool(has_the_cann and is_the_chip and release not in _LOSE_A_BATCHED_RECEIVE)
+
+
+def _has_a_private_format(operation: Any) -> bool:
+    return bool(operation.tensor.is_npu and storages.is_private(operation.tensor))
+
+
+def _in_base_formats(original: Function, p2p_op_list: list[Any]) -> Any:
+    """torch_npu would move tiles as they lie, though the other end may have another format."""
+    if not any(map(_has_a_private_format, p2p_op_list)) or _casts_by_itself():
+        return original(p2p_op_list)
+    record_use("operators")
+    operations, arrivals = [], []
+    for operation in p2p_op_list:
+        if _has_a_private_format(operation):
+            tiled = operation.tensor.detach()
             operation = _copy_of(operation)
-            operation.tensor = torch.empty(target.shape, dtype=target.dtype, device=target.device)
-            stand_ins.append((target, operation.tensor))
-        sent_on.append(operation)
-    works = original(sent_on)
-    if stand_ins:
-        record_use("operators")
+            operation.tensor = torch.empty(tiled.shape, dtype=tiled.dtype, device=tiled.device)
+            if operation.op is torch.distributed.irecv:
+                arrivals.append((tiled, operation.tensor))
+            else:
+                operation.tensor.copy_(tiled)
+        operations.append(operation)
+    works = original(operations)
+    if arrivals:
         for work in works:
             work.wait()  # The stream waits, and this thread does not.
-        for target, received in stand_ins:
-            target.detach().copy_(received)
+        for tiled, rows in arrivals:
+            tiled.copy_(rows)
     return works
 
 
@@ -60,10 +73,8 @@ def edits() -> list[Wrap]:
     if not torch.distributed.is_available():
         return []
     group = "torch.distributed:ProcessGroup"
-    edits = [
+    return [
         Wrap(f"{group}._start_coalescing", functools.partial(_noting, True)),
         Wrap(f"{group}._end_coalescing", functools.partial(_noting, False)),
+        Wrap("torch.distributed:batch_isend_irecv", _in_base_formats),
     ]
-    if torch_npu.__version__.partition("+")[0] in _LOSE_A_BATCHED_RECEIVE:
-        edits.append(Wrap("torch.distributed:batch_isend_irecv", _receive_in_base_formats))
-    return edits

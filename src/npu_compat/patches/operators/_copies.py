@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function, faults
 from npu_compat.conditions import ANY, NEVER, Condition, OneOf, Operand, any_of, name_of
-from npu_compat.helpers import chips, kernels, torch
+from npu_compat.helpers import chips, kernels, storages, torch
 from npu_compat.helpers.mends import REFUSED, WRONG, ByChip, Table
 
 from . import _dimensions, _host, _reproducers
@@ -118,7 +118,7 @@ def in_a_form_that_is_taken(
         if name_of(target.dtype) in copy.lacked:
             if source.is_conj() or source.is_neg():
                 return NotImplemented
-            plain, source = kernels.as_integers(target), kernels.as_integers(source)
+            plain, source = storages.as_integers(target), storages.as_integers(source)
         if plain.ndim > copy.most_dimensions:
             _dimensions.copy(plain, source, copy.most_dimensions)
         else:
@@ -133,7 +133,5 @@ def _cast_is_refused(_: str, chip: chips.Chip) -> Condition:
     return is_asked_for | on_the_npu("self", lacked) | has_more_dimensions("self", most)
 
 
-@TABLE.wrapper("to.dtype", ByChip("the chip refuses it", _cast_is_refused, _FUNCTIONS), REFUSED)
-def as_composed(operator: OpOverload, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """As stock torch composes it. Older releases have their own, which never reaches `copy_`."""
-    return kernels.as_composed(operator, *args, **kwargs)
+# Older releases have a kernel for it, which never reaches `copy_`.
+TABLE.composition("to.dtype", ByChip("the chip refuses it", _cast_is_refused, _FUNCTIONS), REFUSED)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
 from npu_compat.conditions import ALWAYS, FLOAT8, UNSIGNED, Given, Operand
-from npu_compat.helpers import kernels, torch
+from npu_compat.helpers import kernels, storages, torch
 from npu_compat.helpers.mends import REFUSED, WRONG, Table
 
 if TYPE_CHECKING:
@@ -53,5 +53,5 @@ def drawn_in_int64(operator: OpOverload, _: Function, x: Tensor, *args: Any, **o
         drawn = x.new_empty(x.shape, dtype=torch.int64).random_(start, end, **options)
         if x.is_floating_point():
             return x.copy_(drawn.float())
-        kernels.as_integers(x).copy_(drawn)
+        storages.as_integers(x).copy_(drawn)
     return x

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from npu_compat.conditions import COMPLEX, FLOAT8, UNSIGNED, Operand
-from npu_compat.helpers import kernels, torch
+from npu_compat.helpers import kernels, storages, torch
 from npu_compat.helpers.mends import REFUSED, Table
 
 from . import _reproducers
@@ -38,7 +38,7 @@ def by_parts(operator: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
 @route(TABLE, "index index_select gather roll", f"float64 {FLOAT8} {UNSIGNED}")
 def as_bits(operator: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Integers of the same width carry the numbers."""
-    return operator(kernels.as_integers(x), *args, **kwargs).view(x.dtype)
+    return operator(storages.as_integers(x), *args, **kwargs).view(x.dtype)
 
 
 @route(TABLE, "cat stack", f"{FLOAT8} {UNSIGNED}")
@@ -46,7 +46,7 @@ def joined_as_bits(operator: OpOverload, tensors: list[Tensor], *args: Any) -> A
     """Integers of the same width carry the numbers."""
     if len({tensor.dtype for tensor in tensors}) > 1:
         return NotImplemented
-    return operator([*map(kernels.as_integers, tensors)], *args).view(tensors[0].dtype)
+    return operator([*map(storages.as_integers, tensors)], *args).view(tensors[0].dtype)
 
 
 @route(TABLE, "masked_fill")

@@ -48,10 +48,9 @@ def copy(
     return target.copy_(tensor, non_blocking and target.is_npu)
 
 
-@TABLE.wrapper("contiguous to.dtype to.dtype_layout to.device to.other", _IS_CHANNELS_LAST, REFUSED)
-def as_composed(operator: OpOverload, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """As stock torch composes it."""
-    return kernels.as_composed(operator, *args, **kwargs)
+TABLE.composition(
+    "contiguous to.dtype to.dtype_layout to.device to.other", _IS_CHANNELS_LAST, REFUSED
+)
 
 
 @TABLE.wrapper("resize_", _IS_CHANNELS_LAST, REFUSED)

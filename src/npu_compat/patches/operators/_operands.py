@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from torch._ops import OpOverload
 
 TABLE = Table()
-_has_torch_npus_kernel = functools.cache(kernels.has_torch_npus_kernel)
 
 
 def _is_a_number(argument: str) -> Condition:
@@ -96,7 +94,7 @@ def _is_of_another_dtype(argument: str) -> Condition:
 def into_new_room(operator: OpOverload, *args: Any, **options: Any) -> Any:
     """The result is copied to `out`."""
     has_no_elements = any(tensor.numel() == 0 for tensor in kernels.tensors_in(args))
-    if has_no_elements and not _has_torch_npus_kernel(operator.name()):
+    if has_no_elements and not kernels.has_torch_npus_kernel(operator.name()):
         return NotImplemented  # torch's would call this overload again, with an empty `out`.
     return operator(*args, **options)
 
@@ -118,7 +116,7 @@ def into_new_room(operator: OpOverload, *args: Any, **options: Any) -> Any:
 )
 def without_out(operator: OpOverload, *args: Any, **options: Any) -> Any:
     """The result is copied to `out`."""
-    if not _has_torch_npus_kernel(operator.name()):  # It would call the overload with `out`.
+    if not kernels.has_torch_npus_kernel(operator.name()):  # It would call the overload with `out`.
         return NotImplemented
     return operator(*args, **options)
 

@@ -45,8 +45,7 @@ nothing.
 - `Queue` and `Pool` pickle in a thread of their own, which waits only for the default stream. If
   you wrote the tensor on another stream, synchronise that stream before `put`. `SimpleQueue` and
   `Pipe` pickle in your thread, and need nothing.
-- A copy in float8, or in another dtype with no storage class, ignores a rewritten device index,
-  with a warning. So does any copy on 2.1.0.post17.
+- On 2.1.0.post17, a copy ignores a device index that the receiver rewrites, with a warning.
 - A 2.7.1 receiver without `share` ignores a rewritten index too.
 - A tensor whose storage was resized to 0 arrives uninitialised, or is refused if there is no IPC.
 - A bare storage is refused, and so is a non-leaf tensor that requires grad, as on CUDA.

@@ -63,10 +63,9 @@ def device_of(probe: Reduction, own_index: int) -> Call:
     return Call(torch.device, "npu", Call(torch.select, table, 0, index))
 
 
-def follows_device(tensor: torch.Tensor) -> bool:
-    """Whether torch can move the tensor from the CPU to a given device as it loads."""
-    can_move = hasattr(torch._utils, "_rebuild_device_tensor_from_cpu_tensor")
-    return can_move and tensor.dtype not in storages.dtypes_without_storage_class()
+def can_follow_a_device() -> bool:
+    """Whether torch can move a tensor from the CPU to a given device as it loads."""
+    return hasattr(torch._utils, "_rebuild_device_tensor_from_cpu_tensor")
 
 
 def reduce(tensor: torch.Tensor, device: Call | str, fetched: Values | None) -> Reduction:
@@ -80,15 +79,26 @@ def reduce(tensor: torch.Tensor, device: Call | str, fetched: Values | None) -> 
 def _reduce_values(
     tensor: torch.Tensor, device: Call | str, fetched: Values | None, requires_grad: bool
 ) -> Reduction:
-    if not follows_device(tensor):
+    if not can_follow_a_device():
         return _as_device_storage(tensor.detach(), requires_grad)
+    carrier = _with_a_storage_class(tensor.detach())
     if fetched is None:
-        fetched = Values.of(storages.readable(tensor.detach()).cpu().resolve_conj().resolve_neg())
+        values = storages.readable(carrier).cpu().resolve_conj().resolve_neg()
+        # Older releases can send only contiguous float8 to the device.
+        fetched = Values.of(values if carrier.dtype == tensor.dtype else values.contiguous())
     storage = Call(torch.storage._load_from_bytes, fetched.legacy_file)
-    place = 0, tuple(tensor.shape), fetched.stride
-    on_the_cpu = Call(torch._utils._rebuild_tensor_v2, storage, *place, False, None)
+    view = storage, 0, tuple(tensor.shape), fetched.stride, False, None
+    if carrier.dtype == tensor.dtype:
+        on_the_cpu = Call(torch._utils._rebuild_tensor_v2, *view)
+    else:
+        on_the_cpu = Call(torch._utils._rebuild_tensor_v3, *view, tensor.dtype)
     to_device = torch._utils._rebuild_device_tensor_from_cpu_tensor
     return to_device, (on_the_cpu, tensor.dtype, device, requires_grad)
+
+
+def _with_a_storage_class(tensor: torch.Tensor) -> torch.Tensor:
+    lacks_one = tensor.dtype in storages.dtypes_without_storage_class()
+    return storages.as_integers(tensor) if lacks_one else tensor
 
 
 @functools.lru_cache(maxsize=256)
@@ -109,10 +119,9 @@ def _header(dtype: torch.dtype, elements: int) -> bytes:
 
 def _as_device_storage(tensor: torch.Tensor, requires_grad: bool) -> Reduction:
     """A saved storage names its device, so it needs no function to move it."""
-    dtype = carrier = tensor.dtype
-    if dtype in storages.dtypes_without_storage_class():
-        carrier = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
-        tensor = tensor.view(carrier)
+    dtype = tensor.dtype
+    tensor = _with_a_storage_class(tensor)
+    carrier = tensor.dtype
     compact = torch.empty(tensor.shape, dtype=carrier, device=tensor.device)
     compact.copy_(tensor.cpu() if tensor.numel() and storages.is_private(tensor) else tensor)
     file = io.BytesIO()

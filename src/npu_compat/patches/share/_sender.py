@@ -53,7 +53,7 @@ class Sender:
         """`reducer` is the one that is registered, which may be torch_npu's or the user's own."""
         refuse_non_leaf(tensor)
         record_use("share")
-        if not tensor.numel() and not is_the_users and _by_value.follows_device(tensor):
+        if not tensor.numel() and not is_the_users and _by_value.can_follow_a_device():
             return self._copy(reducer, tensor)
         if self._mode == "copy" and not _marks.is_marked(tensor) and not _is_freed(tensor):
             return self._copy(reducer, tensor)
@@ -81,8 +81,8 @@ class Sender:
         if self._mode == "ipc" or _marks.is_marked(tensor):
             raise refusal
         _warn_once("copy", f"sending a copy, so writes will not be shared: {refusal.reason}.")
-        if machine.has_ipc() and not _by_value.follows_device(tensor):
-            _warn_once("device", f"a copy in {tensor.dtype} stays on the sender's device index.")
+        if machine.has_ipc() and not _by_value.can_follow_a_device():
+            _warn_once("device", "on this torch, a copy stays on the sender's device index.")
 
     def _copy(self, reducer: Function, tensor: torch.Tensor) -> Reduction:
         index = tensor.get_device()

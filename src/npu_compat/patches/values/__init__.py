@@ -12,6 +12,8 @@ x[x[:, 0] > 0, [1]] = 1.0  # It selects nothing, and fills a whole column.
 | `searchsorted(side="right")` | It searches on the left. |
 | `var` and `std` with a fractional `correction` | The fraction is dropped, or an empty `out` stays empty. |
 | A number divided by small integers, and `fmod` of integers by a fraction | The number, or the result, is cut to their dtype. |
+| `arange` in int32, from a fraction | Each value is cut, and not the start. |
+| `index_add` under `use_deterministic_algorithms` | On a 950 before 2.10.0.post4 and its train, the order of its sums may vary. |
 | `randint` of booleans, and `random_()` of small integers | Three in four are true, and the largest value never comes. |
 | `linalg.solve_triangular`, `slogdet`, `fftshift` and `repeat_interleave` of a conjugated or negated view | The sign is lost. |
 | A Fourier transform, if the last axis has one element | It gives its input back. |
@@ -55,6 +57,7 @@ PATCH = Patch(
         values.searchsorted_on_the_right_side,
         values.variance_with_a_fractional_correction,
         values.a_number_over_small_integers,
+        values.a_range_of_integers_from_a_fraction,
         values.random_booleans,
         values.random_bytes,
         values.triangular_solve_of_a_conjugate,

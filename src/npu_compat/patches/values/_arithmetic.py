@@ -10,7 +10,9 @@ from npu_compat.conditions import (
     FLOATS,
     INTEGERS,
     Condition,
+    Fractional,
     Longer,
+    OneOf,
     Operand,
     Size,
     all_of,
@@ -58,6 +60,26 @@ def promoted(operator: OpOverload, x: Tensor, divisor: float) -> Any:
     """The tensor is cast to the result's dtype first."""
     dtype = torch.result_type(x, divisor)
     return NotImplemented if dtype == x.dtype else operator(x.to(dtype), divisor)
+
+
+_NARROW = "int32 int16 int8 uint8"
+
+
+@TABLE.wrapper(
+    "arange.start arange.start_step arange.start_out",
+    (Fractional("start") | Fractional("step?"))
+    & (OneOf("dtype?", tuple(_NARROW.split())) | Operand("out?", _NARROW)),
+    WRONG,
+    shown_by=values.a_range_of_integers_from_a_fraction,
+)
+def in_whole_steps(
+    operator: OpOverload, original: Function, start: float, end: float, *step: float, **options: Any
+) -> Any:
+    """The start and the step are cut first, as in stock torch. Only the length is the kernel's."""
+    with kernels.plainly():
+        result = original(start, end, *step, **options)
+        counts = torch.arange(result.numel(), device=result.device).view(result.shape)
+        return result.copy_(counts * int(step[0] if step else 1) + int(start))
 
 
 _HAVE_TWO_DTYPES = any_of(

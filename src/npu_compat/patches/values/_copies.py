@@ -21,12 +21,9 @@ _IS_CHANNELS_LAST = OneOf("memory_format", ("channels_last", "channels_last_3d")
 _MUST_COPY = OneOf("copy", (True,)) & _KEEPS_ITS_DTYPE & ~_IS_CHANNELS_LAST
 
 
-@TABLE.wrapper("to.dtype", _MUST_COPY, WRONG, shown_by=values.a_cast_that_must_copy)
+TABLE.composition("to.dtype", _MUST_COPY, WRONG, shown_by=values.a_cast_that_must_copy)
 # There, the kernel above autograd does not call the device's.
-@TABLE.wrapper("to.dtype", _MUST_COPY, WRONG, above_autograd=True, releases="<2.2")
-def as_composed(operator: OpOverload, original: object, /, *args: Any, **kwargs: Any) -> Any:
-    """As stock torch composes it."""
-    return kernels.as_composed(operator, *args, **kwargs)
+TABLE.composition("to.dtype", _MUST_COPY, WRONG, above_autograd=True, releases="<2.2")
 
 
 @TABLE.wrapper(

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
-from npu_compat.conditions import Given, Longer, Operand
+from npu_compat.conditions import ALWAYS, NEVER, Deterministic, Given, Longer, Operand
 from npu_compat.faults import forms, values
 from npu_compat.helpers import kernels, torch
-from npu_compat.helpers.mends import WRONG, Table
+from npu_compat.helpers.mends import WRONG, ByChip, Table
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 TABLE = Table()
 _MASKS = "bool uint8"
+#: Those before Huawei's train 26.1.0. The simulator has one order, so the survey cannot show it.
+_ADD_IN_ANY_ORDER = "<2.11,!=2.7.1.post8,!=2.9.0.post6,!=2.10.0.post4"
 
 
 def _is_a_mask(index: Tensor) -> bool:
@@ -78,12 +80,35 @@ def by_the_flag(_: OpOverload, original: Function, /, *args: Any, side: str, **o
     return original(*args, **{**options, "right": True}) if side == "right" else NotImplemented
 
 
-@TABLE.formula(
+TABLE.new_result(
     "isin.Tensor_Tensor_out",
     Operand("out", traits="empty"),
     WRONG,
     shown_by=forms.isin_into_an_empty_tensor,
 )
-def into_new_room(operator: OpOverload, *args: Any, **options: Any) -> Tensor:
-    """The result is copied to `out`."""
-    return operator(*args, **options)
+
+
+#: On older chips, aclnnIndexAdd heeds the setting itself.
+_ON_A_950 = ByChip("the chip is a 950", lambda _, chip: ALWAYS if chip.name == "950" else NEVER)
+
+
+@TABLE.wrapper(
+    "index_add index_add.out", _ON_A_950 & Deterministic(), WRONG, releases=_ADD_IN_ANY_ORDER
+)
+def added_by_assignment(
+    _: OpOverload, __: Function, x: Tensor, dim: int, index: Tensor, source: Tensor, **options: Any
+) -> Any:
+    """By `index_put_`, as later releases do. CANN's own sum may take any order."""
+    is_valid = x.dim() > 0 and index.dim() <= 1 and index.dtype in (torch.int32, torch.int64)
+    if not is_valid or not x.is_floating_point() or x.dtype != source.dtype:
+        return NotImplemented  # Whole numbers add up alike in any order.
+    shape = list(x.shape)
+    shape[dim] = index.numel()
+    if list(source.shape) != shape or not source.numel():
+        return NotImplemented
+    out, alpha = options.get("out"), options.get("alpha", 1)
+    indices = [None] * (dim % x.dim()) + [index.reshape(-1).long()]
+    with kernels.plainly():
+        total = x if out is x else x.clone()
+        torch.ops.aten.index_put_(total, indices, source if alpha == 1 else source * alpha, True)
+        return total if out is None or out is x else kernels.write(out, total, is_out=True)

@@ -40,15 +40,12 @@ def rescaled(operator: OpOverload, x: Tensor, *dims: Any, correction: float, **o
     return (spread, *mean) if mean else spread
 
 
-@TABLE.formula(
+TABLE.new_result(
     "var.correction_out std.correction_out",
     _MAY_BE_A_FRACTION & Operand("out", traits="empty"),
     WRONG,
     shown_by=forms.variance_into_an_empty_tensor,
 )
-def into_new_room(operator: OpOverload, *args: Any, **options: Any) -> Tensor:
-    """The result is copied to `out`."""
-    return operator(*args, **options)
 
 
 @TABLE.formula(
@@ -81,7 +78,5 @@ def with_the_rows_shape(
     return normalised, *(statistic.view(shape) for statistic in statistics)
 
 
-@TABLE.wrapper("slogdet", Operand("self", COMPLEX), WRONG)
-def as_composed(operator: OpOverload, original: Function, matrix: Tensor) -> Any:
-    """As stock torch composes it, since torch_npu's logarithm would be complex."""
-    return kernels.as_composed(operator, matrix)
+# torch_npu's logarithm would be complex.
+TABLE.composition("slogdet", Operand("self", COMPLEX), WRONG)

@@ -34,8 +34,8 @@ refusing tar files, stay.
 
 - Some releases load legacy files on the CPU. There, what `map_location` does not place stays on
   the CPU.
-- If a legacy file's tensors cannot be placed, as when they are quantized, the file is read again as
-  it is unpatched, with a warning.
+- If a legacy file's tensors cannot be placed as they are read, as when they are quantized, torch_npu
+  moves them afterwards. If one is inside an object, where it would be left on the CPU, the load raises.
 - A read-only file cannot be mapped shared. It is mapped privately, with a warning.
 - torch before 2.4 cannot admit a name under `weights_only=True`.
 - torch before 2.5 still words every `RuntimeError` as a refusal.

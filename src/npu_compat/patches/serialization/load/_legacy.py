@@ -5,11 +5,12 @@ torch_npu loads them on the CPU, and then moves only the tensors in plain contai
 
 from __future__ import annotations
 
+import io
 import pickle
 from collections.abc import Callable
 from typing import IO, Any
 
-from npu_compat import Function, first_line, record_use, warn
+from npu_compat import Function, record_use
 from npu_compat.helpers import devices, storages, tiles, torch
 
 from ._call import thread
@@ -58,12 +59,33 @@ def _read_and_place(read: Callable[[Any], Any], map_location: Any, fallback: Any
         return read(_honoured(map_location))
     except pickle.UnpicklingError:
         raise
-    except Exception as error:  # Such as for a quantized tensor, or a device that is not there.
-        cause = f"{type(error).__name__}: {first_line(error)}"
-    del unchecked_sparse_tensors[count_before:]  # Those of the failed read were never filled.
-    result = read(fallback)
-    warn(f"map_location could not be applied as this legacy file was read ({cause}).")
-    return result
+    except Exception:  # Such as for a quantized tensor, or a device that is not there.
+        del unchecked_sparse_tensors[count_before:]  # Those of the failed read were never filled.
+        if isinstance(map_location, (str, torch.device)):
+            result = read(fallback)
+            if not _hides_a_tensor(result):
+                return result  # torch_npu moves them all, or raises.
+        raise
+
+
+def _hides_a_tensor(value: Any) -> bool:
+    """Whether one is in an object that torch_npu does not look into."""
+    if isinstance(value, (dict, list, tuple, set)):
+        return any(map(_hides_a_tensor, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, torch.Tensor):
+        return False
+    finder = _TensorFinder(io.BytesIO())
+    finder.dump(value)
+    return finder.has_found_one
+
+
+class _TensorFinder(pickle.Pickler):
+    has_found_one = False
+
+    def persistent_id(self, value: Any) -> bool | None:
+        is_one = isinstance(value, torch.Tensor) or torch.is_storage(value)
+        self.has_found_one |= is_one
+        return is_one or None
 
 
 def _may_name_an_npu(map_location: Any) -> bool:
