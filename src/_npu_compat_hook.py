@@ -26,9 +26,6 @@ if TYPE_CHECKING:
 #: `npu-compat simulate` puts a folder with this in its path on LD_LIBRARY_PATH.
 SIMULATOR_FOLDER = "npu-compat/simulator-"
 
-#: Each is called when a patch has taken over a kernel, or given one back.
-kernel_listeners: "list[Callable[[], object]]" = []
-
 _is_activated = False
 #: Watched modules whose code has run to its end, although their import has yet to return.
 _finished: "dict[str, ModuleType]" = {}
@@ -106,6 +103,9 @@ def _activate(name: str, run_torch_npu: "Callable[[], None]") -> None:
         print(f"npu-compat: could not turn on: {error!r}", file=sys.stderr)
         run_torch_npu()
         return
+
+    if "_pytest.config" in sys.modules:
+        _load("npu_compat._pytest_start").before_torch_npu()
 
     def run_with_its_device() -> None:
         """The simulator's kernels stand for the chip, so they go in before any patch's."""

@@ -21,6 +21,7 @@ TEST_RELEASES = ["2.7.1", "2.13.0"]
 #: Between them, these have every fault.
 CI_RELEASES = {*TEST_RELEASES, "2.6.0", "2.10.0.post4"}
 OLDEST = ["packaging==21.0", "wrapt==1.14.0", "importlib-metadata==4.11.4"]
+OLDEST += ["xopen==2.0.0", "webencodings==0.5.1"]
 TOOLS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==19.1.7", UV, *RUNTIME, *TESTING]
 FOR_JOBS = ["transformers>=4.57,<6", "accelerate", "peft", "ray", "safetensors", "expecttest"]
 #: The simulator's own tests are written for these.
@@ -28,6 +29,8 @@ OLDEST_WITH_JOBS = (2, 7)
 #: Each tries a part of torch's samples of its operators, which takes about five minutes.
 RELEASES_WITH_SAMPLES = ["2.7.1"]
 ON_TWO_CORES = ["-q", "-n2", "--dist=worksteal"]
+#: For a command under `simulate` that meets faults on purpose, and judges them itself.
+NO_REPORT = ["env", "--unset=NPU_COMPAT_SIM_FINDINGS"]
 
 
 def with_project(release: str) -> Path:
@@ -47,7 +50,7 @@ def with_samples(release: str) -> Path:
 
 
 def simulate(python: Path, *arguments: object) -> None:
-    run(python, "-m", "npu_compat", "simulate", python, *arguments)
+    run(python, "-m", "npu_compat", "simulate", *NO_REPORT, python, *arguments)
 
 
 def verify(releases: list[str]) -> None:
@@ -137,13 +140,14 @@ def test_installs_and_examples(releases: list[str]) -> None:
         python = with_jobs(release)
         tools = plain("tools", *TOOLS)
         run(tools, "-m", "pytest", "-q", "-n2", "tests/installs", UNDER_TEST=str(python))
-        simulate(python, "examples/distilgpt2.py")
+        run(python, "-m", "npu_compat", "simulate", python, "examples/distilgpt2.py")
         simulate(python, "benchmarks/run.py", "--quick")
 
 
 def test_on_arm() -> None:
     python = arm.with_project()
-    command = [python, "-m", "npu_compat", "simulate", "--kernels", python, "-m", "pytest", "-q"]
+    command = [python, "-m", "npu_compat", "simulate", "--kernels", *NO_REPORT, python]
+    command += ["-m", "pytest", "-q"]
     path = os.pathsep.join([str(python.parent), os.environ["PATH"]])
     run(*command, "--noconftest", "--disable-warnings", "tests/arm", PATH=path)
 

@@ -18,7 +18,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 HOME = Path(os.environ.get("NPU_COMPAT_ENVS") or ROOT / ".envs").resolve()
 PYTORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
-RUNTIME = ["packaging", "wrapt", "importlib-metadata; python_version < '3.10'"]
+RUNTIME = ["packaging", "wrapt", "xopen", "webencodings"]
+RUNTIME += ["importlib-metadata; python_version < '3.10'"]
 TESTING = ["pytest", "pytest-xdist", "hypothesis"]
 UV = "uv==0.13.15"
 # The one version that every torch_npu release has a wheel for.

@@ -75,10 +75,13 @@ class Job(NamedTuple):
     group: str
     #: The cases that CI runs.
     in_ci: tuple[str, ...] = ()
+    #: The findings that it may have. With none, it is strict.
+    baseline: Path | None = None
 
 
 JOBS = [
-    Job("vllm", "vllm", in_ci=("graphs_on_two",)),
+    # Tokens can be held to the CPU's only in float32, which a chip refuses for this attention.
+    Job("vllm", "vllm", in_ci=("graphs_on_two",), baseline=TESTS / "vllm-baseline.json"),
     Job("deepspeed", "training", in_ci=("zero_3",)),
     Job("trl", "training", in_ci=("sft_float16", "sft_packed_bfloat16", "grpo")),
     Job("transformers", "training"),
@@ -120,7 +123,9 @@ def run_job(job: Job, way: str, cases: tuple[str, ...]) -> tuple[Outcomes, str]:
     command = [python, TESTS / f"jobs/{job.name}_job.py", "cpu" if way == "cpu" else "npu", *cases]
     if way != "cpu":
         devices = "2" if job.name in ("vllm", "deepspeed") else "1"
-        simulate = [python, "-m", "npu_compat", "simulate", "--strict", "--devices", devices]
+        simulate = [python, "-m", "npu_compat", "simulate", "--devices", devices]
+        simulate += ["--baseline", job.baseline] if job.baseline else ["--strict"]
+        simulate += ["--fail-on", "none"] if way == "unpatched" else []
         command = [*simulate, *command]
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.json")
@@ -128,8 +133,8 @@ def run_job(job: Job, way: str, cases: tuple[str, ...]) -> tuple[Outcomes, str]:
         variables = {**os.environ, **VARIABLES, **WAYS[way], **caches, "RESULTS": str(results)}
         options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         done = subprocess.run(command, cwd=folder, env=variables, text=True, **options)
-        if not results.exists():
-            raise SystemExit(f"{done.stdout}\n{job.name} did not run ({way})")
+        if done.returncode or not results.exists():
+            raise SystemExit(f"{done.stdout}\n{job.name} did not run, or has a new finding ({way})")
         return json.loads(results.read_text()), done.stdout
 
 

@@ -34,7 +34,8 @@ EVERY_SUBJECT = ".*"
 
 def run(arguments: argparse.Namespace, release: str, python: object) -> dict[str, Any]:
     script = ROOT / "tests/samples/run_hunt.py"
-    command = [python, "-m", "npu_compat", "simulate", python, script, arguments.subjects]
+    command = [python, "-m", "npu_compat", "simulate", *dev.NO_REPORT, python, script]
+    command.append(arguments.subjects)
     cann = CANN.get(release, max(CANN.values()))
     variables = {**os.environ, "NPU_COMPAT": arguments.patches, "NPU_COMPAT_SIM_CANN": cann}
     done = subprocess.run(list(map(str, command)), env=variables, capture_output=True, text=True)

@@ -14,6 +14,7 @@ import sys
 import types
 
 os.environ.update(TORCH_DEVICE_BACKEND_AUTOLOAD="0", TORCH_WARM_POOL="0")
+os.environ.pop("NPU_COMPAT_SIM_FINDINGS", None)  # For a report, the simulator would wrap some too.
 TRANSFER = "torch_npu.contrib.transfer_to_npu"
 WATCHED = ("torch", "os", "sys", "warnings", "multiprocessing", "logging")
 #: Classes that inherit from torch's C code, where torch_npu sets attributes of its own.

@@ -25,7 +25,7 @@ Fates = dict[str, dict[str, list[Optional[list[str]]]]]
 
 def run(python: object, patches: str) -> Fates:
     script = ROOT / "tests/samples/run_all.py"
-    command = [python, "-m", "npu_compat", "simulate", "--kernels", python, script]
+    command = [python, "-m", "npu_compat", "simulate", "--kernels", *dev.NO_REPORT, python, script]
     variables = {**os.environ, "NPU_COMPAT": patches}
     done = subprocess.run(list(map(str, command)), env=variables, capture_output=True, text=True)
     if done.returncode:

@@ -16,6 +16,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import attributes
 import environments
 import generate
 import outcomes
@@ -61,11 +62,13 @@ class Survey:
         self.is_full = is_full
         self.recorded = outcomes.read()
         self.overrides = overrides.read()
+        self.attributes = attributes.read()
         self.problems: list[str] = []
 
     def forget(self, release: str) -> None:
         self.recorded[release] = []
         self.overrides.pop(release, None)
+        self.attributes.pop(release, None)
 
     def patches_due(self, release: str) -> list[str]:
         if self.is_full:
@@ -77,7 +80,7 @@ class Survey:
         return [
             release
             for release in runnable
-            if self.patches_due(release) or release not in self.overrides
+            if self.patches_due(release) or release not in self.overrides.keys() & self.attributes
         ]
 
     def update(self, release: str) -> None:
@@ -87,6 +90,8 @@ class Survey:
                 self.recorded[release] = kept + self._run_reproducers(release, due)
             if release not in self.overrides:
                 self.overrides[release] = run_script(release, "list_overrides.py")
+            if release not in self.attributes:
+                self.attributes[release] = run_script(release, "list_attributes.py")
         except subprocess.CalledProcessError:
             self._complain(f"{release} did not run; the cause is above")
         print(f"torch_npu {release}", flush=True)
@@ -150,6 +155,7 @@ def main() -> int:
             list(pool.map(survey.update, releases))
         outcomes.write(survey.recorded)
         overrides.write(survey.overrides)
+        attributes.write(survey.attributes)
         if not arguments.keep:
             environments.remove_all_but(already_built)
     record_edits()

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import pytest
 
-from . import simulator
+from . import _pytest_start
 from ._core.api import applied
-from ._core.errors import NpuCompatError
-from .simulator import report
 
 
 def pytest_addoption(parser: Any) -> None:
@@ -29,57 +24,38 @@ def pytest_addoption(parser: Any) -> None:
         metavar="FILE",
         help="simulate NPUs, and list what a chip would do differently in FILE",
     )
+    parser.addoption(
+        "--npu-fail-on",
+        metavar="KINDS",
+        help="simulate NPUs, and fail a test for findings of these kinds, or `none`; "
+        "default: refused,differs",
+    )
+    parser.addoption(
+        "--npu-baseline",
+        metavar="FILE",
+        help="simulate NPUs, and pass an earlier report's findings",
+    )
 
 
-def _is_simulating(options: Any) -> bool:
-    switches = options.npu_simulate, options.npu_strict, options.npu_kernels
-    return any(switches) or options.npu_report is not None
+def _asked_for(options: Any) -> list[str]:
+    values = {it: getattr(options, f"npu_{it.replace('-', '_')}") for it in _pytest_start.OPTIONS}
+    return [option for option, value in values.items() if value not in (None, False)]
 
 
 @pytest.hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
 def pytest_load_initial_conftests(early_config: Any) -> None:
-    """The loader reads its path as a process starts, so start again, before any conftest."""
     options = early_config.known_args_namespace
-    if not _is_simulating(options):
+    if not _asked_for(options):
         return
-    if options.npu_strict:
-        os.environ["NPU_COMPAT_SIM_STRICT"] = "1"
-    if options.npu_kernels:
-        os.environ["NPU_COMPAT_SIM_KERNELS"] = "1"
-    try:
-        variables = simulator.environment()
-    except NpuCompatError as error:
-        raise pytest.UsageError(f"--npu-simulate: {error}") from None
-    if variables != dict(os.environ):
+
+    def stop_capturing() -> None:
         if capture := early_config.pluginmanager.getplugin("capturemanager"):
             capture.stop_global_capturing()
-        arguments = getattr(sys, "orig_argv", [sys.executable, *sys.argv])[1:]
-        os.execve(sys.executable, [sys.executable, *arguments], variables)
-    # A worker of xdist's reports to its controller, and so does a run under `npu-compat simulate`.
-    is_gathered = report.FOLDER_VARIABLE in os.environ
-    is_worker = is_gathered and "PYTEST_XDIST_WORKER" in os.environ
-    if not is_gathered or (options.npu_report is not None and not is_worker):
-        _gather_findings(early_config, options.npu_report)
 
+    _pytest_start.start(_asked_for(options), stop_capturing)
+    from . import _pytest_findings  # Only a simulated run pays for the import.
 
-class _Summary:
-    def __init__(self, collector: report.Collector) -> None:
-        self._collector = collector
-
-    def pytest_unconfigure(self) -> None:
-        for line in self._collector.finish("--npu-report"):
-            print(line)
-
-
-def _gather_findings(config: Any, file: str | None) -> None:
-    cleanup = contextlib.ExitStack()
-    config.add_cleanup(cleanup.close)
-    try:
-        collector = cleanup.enter_context(report.collecting(file))
-    except NpuCompatError as error:
-        raise pytest.UsageError(f"--npu-report: {error}") from None
-    os.environ.update(collector.variables)
-    config.pluginmanager.register(_Summary(collector))
+    _pytest_findings.register(early_config, options)
 
 
 def pytest_configure(config: Any) -> None:

@@ -190,8 +190,10 @@ class Not(Condition):
 def _has_a_tangent(tensor: Any) -> bool:
     """Below autograd it has none, and to ask would raise."""
     torch: Any = sys.modules["torch"]
+    if not torch.is_tensor(tensor):
+        return bool(tensor.has_a_tangent)
     autograd = torch._C.DispatchKey.AutogradFunctionality
-    if not torch.is_tensor(tensor) or torch._C._dispatch_tls_is_dispatch_key_excluded(autograd):
+    if torch._C._dispatch_tls_is_dispatch_key_excluded(autograd):
         return False
     return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
 
@@ -359,6 +361,24 @@ class Size(Condition):
         equals = self.equals
         wanted = equals if isinstance(equals, int) else f"`{equals[0]}.size({equals[1]})`"
         return f"`{self.argument}.size({self.axis})` is {wanted}"
+
+
+@dataclass(frozen=True)
+class Wider(Condition):
+    """A tensor's last axis is longer than that of another argument."""
+
+    argument: str
+    other: str
+
+    def holds(self, call: Call) -> bool:
+        size, other = _size_of(call, self.argument, -1), _size_of(call, self.other, -1)
+        return size is not None and other is not None and bool(size > other)
+
+    def arguments(self) -> tuple[str, ...]:
+        return self.argument, self.other
+
+    def __str__(self) -> str:
+        return f"`{self.argument}` is wider than `{self.other}`"
 
 
 def _size_of(call: Call, argument: str, axis: int) -> Any:

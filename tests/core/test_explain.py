@@ -1,6 +1,7 @@
+import bz2
 import gzip
-import io
 import json
+import lzma
 
 import pytest
 
@@ -46,14 +47,36 @@ def test_no_symptom_gives_status_1(machine, log):
     assert (done.returncode, json.loads(done.stdout)["patches"]) == (1, {})
 
 
-def test_a_compressed_log_is_not_called_clean(machine):
-    (machine.folder / "job.log.gz").write_bytes(gzip.compress(LINE.encode()))
-    done = machine.cli("explain", "job.log.gz")
-    assert done.returncode == 2 and "zcat" in done.stderr
+@pytest.mark.parametrize("module", [gzip, bz2, lzma])
+def test_a_compressed_log_is_read_whatever_its_name_and_a_cut_one_is_refused(machine, module):
+    machine.install("2.7.1")
+    data = module.compress(LOGS["windows"])
+    (machine.folder / "job.log.1").write_bytes(data)
+    assert LINE in machine.cli("explain", "job.log.1").stdout
+    (machine.folder / "job.log.1").write_bytes(data[:-9])
+    done = machine.cli("explain", "job.log.1")
+    assert done.returncode == 2 and "cannot read job.log.1" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("word", "status", "answer"),
+    [
+        ("507015", 0, "ASCEND_LAUNCH_BLOCKING"),
+        ("ez1001", 0, "bad-argument"),
+        ("out-of-memory", 0, "expandable_segments"),
+        ("operators", 0, "refuses or miscomputes"),
+        ("123456", 1, "is not known here"),
+        ("train.log", 2, "cannot read train.log: No such file"),
+    ],
+)
+def test_a_code_or_a_name_can_be_asked_for(machine, word, status, answer):
+    done = machine.cli("explain", word)
+    assert done.returncode == status and answer in done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("cut", range(1, len(LOGS["colours"]), 7))
 def test_a_symptom_may_straddle_two_reads(cut):
     patches = {"p": Patch("p", "", tuple, symptoms=["Error: dtype … is not a toy"])}
-    log = io.BytesIO(b"." * (logs.CHUNK - cut) + LOGS["colours"])
-    assert list(symptoms.find(log, patches)["p"].values()) == [LINE]
+    text, reader = LOGS["colours"].decode(), symptoms.Symptoms(patches)
+    logs.show(["." * logs.CHUNK + text[:cut], text[cut:]], reader)
+    assert [it.match for it in reader.by_patch()["p"].values()] == [LINE]

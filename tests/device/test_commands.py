@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import torch
-from support import python
+from support import needs_torch, python
 
 import npu_compat
 
@@ -30,20 +30,43 @@ def test_marked():
     assert "1 passed" in done.stdout, done.stdout + done.stderr
 
 
-def test_pytest_reports_what_a_chip_would_refuse(tmp_path):
-    (tmp_path / "test_it.py").write_text("""
-import torch, torch_npu
-def test_doubles():
+SUITE = """
+import pytest, subprocess, sys, torch, torch_npu
+SORT = "import torch, torch_npu; torch.ones(2, dtype=torch.float64).npu().sort()"
+def sort():
     torch.ones(2, dtype=torch.float64).npu().sort()
-""")
+def test_doubles():
+    sort()
+def test_again():
+    sort()
+@pytest.mark.xfail(strict=True)
+def test_known():
+    sort()
+def test_in_a_child():
+    subprocess.run([sys.executable, "-c", SORT], check=True)
+def test_clean():
+    torch.ones(2).npu().sort()
+"""
+
+
+@needs_torch("2.7")
+def test_pytest_fails_each_test_that_a_chip_would_refuse(tmp_path):
+    (tmp_path / "test_it.py").write_text(SUITE)
+    (tmp_path / "early.py").write_text("import torch, torch_npu")
     report = tmp_path / "report.json"
     variables = {**WITHOUT_CANN, "NPU_COMPAT_SIM_STRICT": "", "NPU_COMPAT": "-operators"}
-    done = run("pytest", f"--npu-report={report}", "-n1", str(tmp_path), **variables)
-    assert "1 passed" in done.stdout and "aten::sort" in done.stdout, done.stdout + done.stderr
-    (finding,) = json.loads(report.read_text())["findings"]
-    assert finding["where"] == f"{tmp_path}/test_it.py:4"
-    done = run("pytest", "--npu-simulate", "--npu-strict", str(tmp_path), **variables)
-    assert "1 failed" in done.stdout and "(1 refused)" in done.stdout, done.stdout + done.stderr
+    variables["PYTHONPATH"] = os.pathsep.join([str(tmp_path), os.environ["PYTHONPATH"]])
+
+    def output_of(*options):
+        done = run("pytest", *options, str(tmp_path), **variables)
+        return done.stdout + done.stderr
+
+    text = output_of(f"--npu-report={report}", "-n1")
+    assert "3 failed, 1 passed, 1 xfailed" in text and "refused aten::sort" in text, text
+    assert json.loads(report.read_text())["findings"][0]["where"] == f"{tmp_path}/test_it.py:5"
+    assert "2 passed" in output_of(f"--npu-baseline={report}", "-k", "doubles or again")
+    text = output_of("--npu-strict", "-p", "early", "-k", "doubles")
+    assert "1 failed" in text and "RuntimeError" in text and "(1 refused)" in text, text
 
 
 def test_another_packages_patch_is_treated_as_ours(tmp_path):

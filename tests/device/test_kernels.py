@@ -26,6 +26,7 @@ from npu_compat.conditions import (
     OneOf,
     Operand,
     Size,
+    Wider,
     Within,
 )
 from npu_compat.helpers import kernels
@@ -308,6 +309,10 @@ def products():
     return (functools.partial(torch.mul, x, it) for it in (2.0, torch.tensor(2.0), x, x[:1]))
 
 
+def matrix_products():
+    return (functools.partial(torch.mm, ones(), torch.ones(2, it).npu()) for it in (1, 2, 3))
+
+
 def sums():
     def add(is_deterministic, alpha):
         torch.use_deterministic_algorithms(is_deterministic)
@@ -332,6 +337,7 @@ CONDITIONS = [
     ("ones", DefaultDtype("float16") | OneOf("dtype", ("int32",)), factories, [1, 3, 4, 5, 6, 7]),
     ("mul.Tensor", Operand("other") | Given("absent?"), products, [1, 2, 3]),
     ("mul.Tensor", Size("other", -2, ("self", 0)), products, [2]),
+    ("mm", Wider("self", "mat2"), matrix_products, [0]),
     ("mul.Tensor", Size("other", 0, 1), products, [3]),
     ("add.Tensor", Fractional("alpha"), sums, [2, 5]),
     ("add.Tensor", Deterministic(), sums, [0, 1, 2]),

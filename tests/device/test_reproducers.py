@@ -1,7 +1,6 @@
 """On this release, each patch mends its fault, and is gated on exactly if the fault is there."""
 
 import functools
-import io
 import json
 import re
 import subprocess
@@ -15,6 +14,7 @@ import torch_npu
 from npu_compat import __version__, faults
 from npu_compat._core import catalogue
 from npu_compat._diagnose import symptoms
+from npu_compat._diagnose.logs import show
 from npu_compat._verify import isolate
 from npu_compat._verify.worker import trial
 
@@ -70,7 +70,9 @@ def log_of(reproducer):
 
 
 def found(log, patch):
-    return symptoms.find(io.BytesIO(log.encode()), {patch.name: patch}).get(patch.name, {})
+    reader = symptoms.Symptoms({patch.name: patch})
+    show([log], reader)
+    return reader.by_patch().get(patch.name, {})
 
 
 @pytest.mark.parametrize("patch", [it for it in PATCHES if it.symptoms], ids=lambda it: it.name)

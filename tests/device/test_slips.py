@@ -127,3 +127,11 @@ def test_native_dropout_can_still_be_compiled():
     compiled = torch.compile(dropped, backend="aot_eager", fullgraph=True)
     for function in compiled, torch.jit.script(dropped), torch.fx.symbolic_trace(dropped):
         assert function(torch.ones(2)).tolist() == [1, 1]
+
+
+def test_attention_takes_values_that_are_wider_than_keys():
+    def attended(device):
+        keys, values = numbers(device, 1, 1, 2, 16) / 9, numbers(device, 1, 1, 2, 32)
+        return F.scaled_dot_product_attention(keys, keys, values, is_causal=True)
+
+    torch.testing.assert_close(attended("npu").cpu(), attended("cpu"))

@@ -428,3 +428,47 @@ def test_convert_uses_nothing_that_torch_warns_of():
     command = [sys.executable, "-m", "npu_compat", "checkpoint", "convert", SOUND, "out.pt"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.fixture
+def shard():
+    from torch.distributed import checkpoint as distributed
+
+    state = {"step": argparse.Namespace(), **{name: torch.ones(4096) for name in "abcd"}}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        distributed.save(state, checkpoint_id="sharded", no_dist=True)
+    return Path("sharded/__0_0.distcp")
+
+
+def test_a_whole_shard_is_sound_however_it_is_named(shard):
+    for path in shard, shard.parent, shard.with_name(".metadata"):
+        (report,) = checkpoint.inspect(path).values()
+        assert (report["verdict"], report["format"]) == ("sound", "distcp")
+    with pytest.raises(NpuCompatError, match="one shard of a folder"):
+        checkpoint.load(shard)
+    with pytest.raises(NpuCompatError, match="several files end to end"):
+        checkpoint.load(shard.rename("renamed.pt"))
+
+
+def zero_some(path):
+    data = bytearray(path.read_bytes())
+    data[9000:10000] = bytes(1000)
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("damage", "error"),
+    [
+        (zero_some, "its item a: it is cut short or damaged"),
+        (lambda it: os.truncate(it, it.stat().st_size - 1), "the file ends before it does"),
+        (Path.unlink, "No such file"),
+        (lambda it: it.with_name(".metadata").unlink(), "it was not checked"),
+        (lambda it: it.with_name(".metadata").write_bytes(b""), ".metadata"),
+    ],
+)
+def test_a_damaged_or_unfinished_folder_of_shards_has_no_verdict(shard, damage, error):
+    damage(shard)
+    for path in shard, shard.parent:
+        reports = checkpoint.inspect(path).values()
+        assert all(report["verdict"] is None and error in report["error"] for report in reports)

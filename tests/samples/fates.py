@@ -10,7 +10,7 @@ import torch
 
 from npu_compat._verify import isolate
 from npu_compat.patches.operators import _host
-from npu_compat.simulator import report
+from npu_compat.simulator.report import _findings
 
 RIGHT, WRONG, REFUSED, RAISES = "right", "wrong", "refused", "raises"
 
@@ -56,10 +56,10 @@ def recording():
     """By their kind, the reasons for what the simulator records."""
     reasons = {}
 
-    def record(kind, operator, detail, calls):
+    def record(kind, operator, detail, calls, raised=False):
         reasons.setdefault(kind, f"{operator}: {detail}")
 
-    with mock.patch.object(report, "record", record):
+    with mock.patch.object(_findings, "record", record):
         yield reasons
 
 

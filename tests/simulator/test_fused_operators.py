@@ -143,16 +143,18 @@ def test_attention_over_a_cache_that_padding_leaves_alone():
         torch.testing.assert_close(result.float(), expected, rtol=2e-3, atol=2e-3)
 
 
-def test_inference_attention_reports_float32_and_refuses_float64():
-    def attend(dtype):
-        x = numbers(1, 1, 2, 16).to(dtype).npu()
-        return torch_npu.npu_fused_infer_attention_score(x, x, x, input_layout="BNSD")[0]
+@pytest.mark.parametrize(("dtype", "name"), [(torch.float32, "FLOAT"), (torch.float64, "DOUBLE")])
+def test_inference_attention_refuses_wide_floats(dtype, name):
+    x = numbers(1, 1, 2, 16).to(dtype).npu()
+    with pytest.raises(RuntimeError, match=f"DT_{name}"):
+        torch_npu.npu_fused_infer_attention_score(x, x, x, input_layout="BNSD")
 
-    with findings_during() as found:
-        attend(torch.float32)
-    assert [finding["kind"] for finding in found] == ["refused"]
-    with pytest.raises(RuntimeError, match="DT_DOUBLE"):
-        attend(torch.float64)
+
+def test_attention_refuses_values_that_are_wider_than_keys():
+    narrow, wide = numbers(1, 1, 2, 16).npu(), numbers(1, 1, 2, 32).npu()
+    assert torch_npu.npu_fusion_attention(wide, wide, narrow, 1, "BNSD")[0].shape == narrow.shape
+    with pytest.raises(RuntimeError, match="no wider than keys"):
+        torch_npu.npu_fusion_attention(narrow, narrow, wide, 1, "BNSD")
 
 
 def test_top_k_and_top_p():

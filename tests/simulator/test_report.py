@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -34,7 +35,10 @@ def test_the_ranks_findings_are_merged(tmp_path):
     (tmp_path / "job.py").write_text(JOB)
     done = simulate(tmp_path, "--report", "report.json", sys.executable, "job.py")
     assert done.returncode == 6 and done.stdout.count("[1.0, 2.0]") == 2
-    refused, fallback = json.loads((tmp_path / "report.json").read_text())["findings"]
+    report = json.loads((tmp_path / "report.json").read_text())
+    refused, fallback = report["findings"]
+    assert report["run"]["exit_status"] == 6 and report["run"]["npu_calls"] > 12
+    assert report["run"]["peak_bytes"] == {"0": 2 << 20, "1": 2 << 20}
     assert "DT_DOUBLE" in refused.pop("detail")
     assert refused == {
         "kind": "refused",
@@ -42,14 +46,16 @@ def test_the_ranks_findings_are_merged(tmp_path):
         "where": f"{tmp_path}/job.py:4",
         "count": 6,
         "patch": "operators",
+        "raised": False,
+        "code": JOB.splitlines()[3].strip(),
     }
     assert (fallback["kind"], fallback["count"]) == ("cpu-fallback", 2)
-    rows = [line.split() for line in done.stderr.splitlines()]
-    assert ["refused", "aten::sort", "job.py:4", "6", "operators"] in rows
+    row = r"^job.py:4: refused aten::sort: .*DT_DOUBLE.* \[6 calls; \+operators mends it\]$"
+    assert re.search(row, done.stderr, re.MULTILINE) and "ended with status 6" in done.stderr
     assert fallback["patch"] is None and "NPU_COMPAT=+operators mends 1 of them." in done.stderr
 
 
-def test_strict_raises_and_without_a_report_one_line_is_printed(tmp_path):
+def test_strict_raises_and_one_line_sums_it_up(tmp_path):
     (tmp_path / "job.py").write_text(JOB)
     done = simulate(tmp_path, "--strict", sys.executable, "job.py")
     assert done.returncode == 7 and "DT_DOUBLE" in done.stderr
@@ -57,11 +63,12 @@ def test_strict_raises_and_without_a_report_one_line_is_printed(tmp_path):
     assert ours == done.stderr.splitlines()[-1:] and "(1 refused)" in ours[0]
 
 
-def test_a_clean_job_prints_nothing_and_replaces_an_old_report(tmp_path):
+def test_a_job_that_never_used_the_npu_is_told_so_and_replaces_an_old_report(tmp_path):
     (tmp_path / "report.json").write_text("old")
     done = simulate(tmp_path, "--report", "report.json", "true")
-    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
-    assert json.loads((tmp_path / "report.json").read_text()) == {"findings": []}
+    assert (done.returncode, done.stdout) == (0, "") and "never used the NPU" in done.stderr
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["findings"], report["run"]["npu_calls"]) == ([], 0)
 
 
 @pytest.mark.parametrize("report", ["missing/report.json", "."])
@@ -123,9 +130,24 @@ def test_a_patch_is_named_for_just_the_findings_that_it_ends(tmp_path):
 
     def patches_by_call(setting):
         os.environ["NPU_COMPAT"] = setting
-        assert simulate(tmp_path, "--report", "r.json", sys.executable, "job.py").returncode == 0
+        assert simulate(tmp_path, "--report", "r.json", sys.executable, "job.py").returncode == 1
         findings = json.loads((tmp_path / "r.json").read_text())["findings"]
         return {[*MIXED][int(it["where"].split(":")[-1]) - 2]: it["patch"] for it in findings}
 
     assert patches_by_call("-operators") == MIXED
-    assert patches_by_call("all") == {call: None for call, patch in MIXED.items() if not patch}
+    through_the_cpu = [call for call in MIXED if "doubles, doubles)" in call or ".mm(" in call]
+    left = [call for call, patch in MIXED.items() if not patch or call in through_the_cpu]
+    assert patches_by_call("all") == dict.fromkeys(left)
+
+
+def test_a_finding_fails_the_run_unless_it_is_let_pass(tmp_path):
+    script = "import torch, torch_npu\ntry: torch.ones(2, dtype=torch.float64).npu().sort()"
+    (tmp_path / "job.py").write_text(script + "\nexcept RuntimeError: pass")
+    job = sys.executable, "job.py"
+    done = simulate(tmp_path, "--report", "known.json", *job)
+    assert done.returncode == 1 and "this fails for 1 finding" in done.stderr
+    done = simulate(tmp_path, "--baseline", "known.json", *job)
+    assert done.returncode == 0 and "no new findings" in done.stderr
+    assert simulate(tmp_path, "--strict", *job).returncode == 0
+    done = simulate(tmp_path, "--baseline", "known.json", "--report", "known.json", *job)
+    assert done.returncode == 2 and "aten::sort" in (tmp_path / "known.json").read_text()

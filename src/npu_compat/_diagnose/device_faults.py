@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import io
 import re
 from collections.abc import Iterator
 
@@ -60,7 +59,7 @@ def explained(facts: Facts, otherwise: str) -> Problem:
 
 
 def _first_cause(facts: Facts) -> causes.Cause | None:
-    found = causes.diagnose(io.BytesIO(facts.log.encode()), {}).causes
+    found = causes.diagnose([facts.log], {}).causes
     return next((it for it in found if messages.known()[it.name].kind != "warning"), None)
 
 

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
-from typing import IO, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from .._core.errors import NpuCompatError
+from . import prefixes
 
-CHUNK = 4 << 20
+CHUNK = 1 << 20
 #: The most that a "…" stands for, and the most that lies between two lines of one traceback.
 _GAP = 400
 _TRACEBACK = 6000
 #: How much is kept on each side of a match, for CANN spreads an error over several lines.
-_CONTEXT = 1500
+_CONTEXT = 4000
 _OVERLAP = 4 * _TRACEBACK
-_COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
-#: As torch, torchrun and vLLM put it in front of a line.
-_RANK = re.compile(r"\[(?:rank|default) ?(\d+)\]|\((?:\w+ rank=|Worker_TP)(\d+) ", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 class Sighting(NamedTuple):
@@ -31,43 +31,66 @@ class Sighting(NamedTuple):
     after: str
 
     @property
+    def process(self) -> tuple[str, ...]:
+        return prefixes.split(self.line).process
+
+    @property
     def rank(self) -> int | None:
-        return rank_in(self.line)
+        """The global one, if this line or another of the same process has that."""
+        own = prefixes.split(self.line)
+        neighbours = self.own_lines_after()[:1]
+        if "local_rank" in own.labels:
+            nearby = [*self.own_lines_after(), *self.own_lines_before()]
+            neighbours += [it for it in nearby if "local_rank" in prefixes.split(it).labels]
+        elif neighbours and "RankID" not in neighbours[0]:
+            neighbours = []
+        ranks = [prefixes.split(line).global_rank for line in [self.line, *neighbours]]
+        return next((rank for rank in ranks if rank is not None), own.launchers_rank)
 
     def is_beside(self, other: Sighting) -> bool:
         """Whether the two may be words for one failure."""
-        return abs(self.position - other.position) < _TRACEBACK and self.may_own(other.line)
+        return abs(self.position - other.position) < _TRACEBACK and self._may_own(other.line)
 
-    def may_own(self, line: str) -> bool:
-        """Whether a line near this one may be of the same process."""
-        return self.rank is None or rank_in(line) in (None, self.rank)
+    def own_lines_before(self) -> list[str]:
+        """Those that may be of the same process."""
+        return list(filter(self._may_own, self.before.splitlines()))
 
+    def own_lines_after(self) -> list[str]:
+        return list(filter(self._may_own, self.after.splitlines()[1:]))
 
-def rank_in(line: str) -> int | None:
-    found = _RANK.search(line)
-    return int(found[1] or found[2]) if found else None
+    def _may_own(self, line: str) -> bool:
+        return prefixes.split(self.line).may_be_of(prefixes.split(line))
 
 
 class Part(NamedTuple):
     """Some of a log, without colours, no-break spaces or carriage returns."""
 
     position: int
-    text: bytes
+    text: str
+    #: What lies before this was the last part's.
+    start: int
     #: A match that starts from here on is left to the next part, which has what follows it.
     limit: int
 
     def sighting(self, start: int, end: int) -> Sighting:
         earliest, latest = max(start - _GAP, 0), end + _GAP
-        line_start = max(self.text.rfind(b"\n", earliest, start) + 1, earliest)
-        line_end = end + len(self.text[end:latest].partition(b"\n")[0])
-        pieces = (
+        line_start = max(self.text.rfind("\n", earliest, start) + 1, earliest)
+        line_end = end + len(self.text[end:latest].partition("\n")[0])
+        return Sighting(
+            self.position + line_start,
             self.text[start:end],
             self.text[line_start:line_end].strip(),
             self.text[max(line_start - _CONTEXT, 0) : line_start],
             self.text[line_end : line_end + _CONTEXT],
         )
-        match, line, before, after = (piece.decode(errors="replace") for piece in pieces)
-        return Sighting(self.position + line_start, match, line, before, after)
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each that starts in this part's own share, with its place in the text."""
+        place = 0
+        for line in self.text.split("\n"):
+            if self.start <= place < self.limit:
+                yield place, line
+            place += len(line) + 1
 
 
 class Reader(Protocol):
@@ -84,7 +107,7 @@ class Pattern:
         *earlier_lines, last_line = text.split("\n")
         self._earlier_lines = [_as_expression(line) for line in earlier_lines]
         self._last_line = _as_expression(last_line)
-        self._longest_piece = max(last_line.split("…"), key=len).encode()
+        self._longest_piece = max(last_line.split("…"), key=len)
 
     def first_in(self, part: Part) -> Sighting | None:
         if self._longest_piece not in part.text:  # This is many times quicker than the expression.
@@ -94,7 +117,7 @@ class Pattern:
                 return part.sighting(*match.span())
         return None
 
-    def _has_earlier_lines(self, text: bytes, end: int) -> bool:
+    def _has_earlier_lines(self, text: str, end: int) -> bool:
         start = max(end - _TRACEBACK, 0)
         for line in self._earlier_lines:
             match = line.search(text, start, end)
@@ -104,16 +127,19 @@ class Pattern:
         return True
 
 
-def _as_expression(line: str) -> re.Pattern[bytes]:
-    gap = b".{0,%d}?" % _GAP
-    return re.compile(gap.join(re.escape(piece.encode()) for piece in line.split("…")))
+def _as_expression(line: str) -> re.Pattern[str]:
+    gap = f".{{0,{_GAP}}}?"
+    return re.compile(gap.join(re.escape(piece) for piece in line.split("…")))
+
+
+_pattern_for = functools.cache(Pattern)
 
 
 class FirstSightings:
     """The first sighting of each of some patterns."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        self._unseen = {text: Pattern(text) for text in patterns}
+        self._unseen = {text: _pattern_for(text) for text in patterns}
         self.found: dict[str, Sighting] = {}
 
     def read(self, part: Part) -> None:
@@ -124,29 +150,38 @@ class FirstSightings:
 
 
 def whole(text: str) -> Part:
-    encoded = text.encode()
-    return Part(0, encoded, len(encoded))
+    return Part(0, text, 0, len(text))
 
 
-def show(log: IO[bytes], *readers: Reader) -> None:
-    for part in _parts(log):
+def pieces_of(file: str) -> Iterator[str]:
+    """The text of a log, compressed or not. "-" is standard input."""
+    import webencodings
+    import xopen
+
+    try:
+        with xopen.xopen(file, "rb", threads=0) as log:
+            chunks = iter(functools.partial(log.read, CHUNK), b"")
+            yield from webencodings.iter_decode(chunks, "utf-8")[0]
+    except Exception as error:  # Each kind of compression has errors of its own.
+        cause = getattr(error, "strerror", None) or error
+        raise NpuCompatError(f"cannot read {file}: {cause}") from None
+
+
+def show(pieces: Iterable[str], *readers: Reader) -> None:
+    for part in _parts(pieces):
         for reader in readers:
             reader.read(part)
 
 
-def _parts(log: IO[bytes]) -> Iterator[Part]:
+def _parts(pieces: Iterable[str]) -> Iterator[Part]:
     """They overlap."""
-    chunk = log.read(CHUNK)
-    if chunk.startswith(b"\x1f\x8b"):
-        raise NpuCompatError("the log is compressed; pipe it in through zcat")
-    position, rest = 0, b""
-    while chunk:
-        # What we look for is ASCII, so without its zero bytes a UTF-16 log reads the same.
-        text = rest + chunk.replace(b"\0", b"")
-        text = text.replace("\N{NO-BREAK SPACE}".encode(), b" ")
-        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")  # A progress bar ends in one.
-        text = _COLOUR.sub(b"", text) if b"\x1b" in text else text
-        chunk = log.read(CHUNK)
-        yield Part(position, text, len(text) - _TRACEBACK if chunk else len(text))
-        rest = text[-_OVERLAP:]
-        position += len(text) - len(rest)
+    position, start, text = 0, 0, ""
+    for piece in pieces:
+        if len(text) > _OVERLAP:
+            yield Part(position, text, start, len(text) - _TRACEBACK)
+            position += len(text) - _OVERLAP
+            start, text = _OVERLAP - _TRACEBACK, text[-_OVERLAP:]
+        text = (text + piece).replace("\N{NO-BREAK SPACE}", " ")
+        text = text.replace("\r\n", "\n").replace("\r", "\n")  # A progress bar ends in one.
+        text = _COLOUR.sub("", text) if "\x1b" in text else text
+    yield Part(position, text, start, len(text))

@@ -15,8 +15,10 @@ from . import logs
 Kind = Literal["error", "general", "consequence", "warning"]
 
 #: A number is a code only after such words: a step or a process may have the same one.
-_NUMBERED = re.compile(rb"(?:code is|code:|result =|ret =|failed ?:)[ :]{0,3}(\d{6})\b")
-_LETTERED = re.compile(rb"E(?<![\w/+-]E)([A-Z\d]\d{4})(?![\w/+-])")
+_NUMBERED = re.compile(
+    r"(?:code is|no is|[cC]ode[:=]|Status=|errno\[|result ?=|ret ?=|failed ?:)[ :]{0,3}(\d{6})\b"
+)
+_LETTERED = re.compile(r"E(?<![\w/+-]E)([A-Z\d]\d{4})(?![\w/+-])")
 
 
 class Message(NamedTuple):
@@ -39,6 +41,11 @@ def known() -> dict[str, Message]:
     return {name: Message(name, **fields) for name, fields in entries.items()}
 
 
+@functools.cache
+def by_code() -> dict[str, Message]:
+    return {code: message for message in known().values() for code in message.codes}
+
+
 class Messages:
     """The first sighting of each."""
 
@@ -50,9 +57,12 @@ class Messages:
         self._texts.read(part)
         for expression, first_letter in (_NUMBERED, ""), (_LETTERED, "E"):
             for match in expression.finditer(part.text):
-                code = first_letter + match[1].decode()
-                if code not in self._codes and match.start() < part.limit:
+                code = first_letter + match[1]
+                if code in by_code() and code not in self._codes and match.start() < part.limit:
                     self._codes[code] = part.sighting(*match.span())
+
+    def has_seen_any(self) -> bool:
+        return bool(self._codes or self._texts.found)
 
     def by_name(self) -> dict[str, logs.Sighting]:
         seen = {**self._texts.found, **self._codes}

@@ -44,8 +44,8 @@ def _cann_dtype_in(sighting: Sighting) -> str | None:
 
 def _function_near(sighting: Sighting) -> str | None:
     """torch_npu names it in the line itself, a little before CANN's words, or after them."""
-    lines_before = reversed(sighting.before.splitlines()[-6:])
-    for line in sighting.line, *lines_before, *sighting.after.splitlines()[:12]:
-        if sighting.may_own(line) and (named := _CANN_FUNCTION.search(line)):
+    lines_before = reversed(sighting.own_lines_before()[-6:])
+    for line in sighting.line, *lines_before, *sighting.own_lines_after()[:12]:
+        if named := _CANN_FUNCTION.search(line):
             return named[1]
     return None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import IO
-
 from .._core.catalogue import Catalogue
 from . import logs
 
@@ -20,13 +18,3 @@ class Symptoms(logs.FirstSightings):
             if seen := {text: self.found[text] for text in patch.symptoms if text in self.found}:
                 found[name] = seen
         return found
-
-
-def find(log: IO[bytes], patches: Catalogue) -> dict[str, dict[str, str]]:
-    """For each patch, each of its symptoms that is there, with the text that matched first."""
-    symptoms = Symptoms(patches)
-    logs.show(log, symptoms)
-    return {
-        name: {symptom: sighting.match for symptom, sighting in seen.items()}
-        for name, seen in symptoms.by_patch().items()
-    }

@@ -10,7 +10,7 @@ from typing import Any, Union
 
 from .. import NpuCompatError, first_line, warn
 from .._core.files import replacing
-from . import _archive, _outline, _search, _verdict, _write
+from . import _archive, _outline, _search, _shards, _verdict, _write
 from ._archive import Progress
 from ._rebuild import Rebuilder
 
@@ -32,7 +32,10 @@ def inspect(
     reports = {}
     for path in paths:
         top = Path(path).expanduser()
-        found = _search.checkpoints_in(top) if os.path.isdir(top) else {top: None}
+        if os.path.isdir(top):
+            found = _search.checkpoints_in(top)
+        else:
+            found = dict.fromkeys(_search.checkpoints_for(top) or [top])
         if not found:
             reports[os.fspath(path)] = _unreadable("it holds no checkpoint")
         for file, error in found.items():
@@ -84,6 +87,8 @@ def _unreadable(error: str) -> Report:
 
 def _report(file: Path, trust: bool, progress: Progress | None) -> Report:
     try:
+        if file.suffix == _shards.SUFFIX:
+            return _shards.examine(file, progress).report()
         with _examined(file, trust) as (archive, findings), _archive.reading(file):
             archive.check_bytes(progress)
             return findings.report()
@@ -105,6 +110,11 @@ def _examined(path: PathLike, trust: bool) -> Iterator[tuple[_archive.Archive, _
 def _rebuilt(
     path: PathLike, trust: bool, untile: bool | int, progress: Progress | None = None
 ) -> Iterator[tuple[Rebuilder, Any]]:
+    if Path(path).suffix == _shards.SUFFIX:
+        raise NpuCompatError(
+            f"{path} is one shard of a folder; load the folder with torch.distributed.checkpoint, "
+            "where torch_npu is if it needs that"
+        )
     with _examined(path, trust) as (archive, findings):
         if archive.kind == "safetensors":
             raise NpuCompatError(f"{path} is a safetensors file, which needs no conversion")

@@ -171,6 +171,8 @@ class _Zip(Archive):
         self._zip = zipfile.ZipFile(file)
         #: By name, less the folder that torch puts them all in.
         self._entries = {entry.filename.partition("/")[2]: entry for entry in self._zip.infolist()}
+        if min((entry.header_offset for entry in self._zip.infolist()), default=0):
+            raise NpuCompatError("it is several files end to end, or has lost bytes")
         if "data.pkl" not in self._entries or "constants.pkl" in self._entries:
             raise NpuCompatError("it is a zip file, but not one that torch.save wrote")
         self._without_checksum = {name for name, entry in self._entries.items() if not entry.CRC}
@@ -244,6 +246,10 @@ def is_torch_file(start: bytes) -> bool:
     return _is_legacy(start) or (start.startswith(_ZIP) and b"/data.pkl" in start)
 
 
+def is_safetensors(start: bytes) -> bool:
+    return start[8:10] == b'{"'
+
+
 def why_it_is_blank(start: bytes) -> str | None:
     """What a failed download, copy or write has left in a file's place, if that is what it is."""
     if not start:
@@ -259,7 +265,7 @@ def open_archive(file: IO[bytes]) -> Archive:
     start = file.read(START_SIZE)
     if start.startswith(_ZIP):
         return _Zip(file)
-    if start[8:10] == b'{"':
+    if is_safetensors(start):
         return _Safetensors(file)
     if cause := why_it_is_blank(start):
         raise NpuCompatError(cause)

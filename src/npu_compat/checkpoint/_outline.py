@@ -33,13 +33,18 @@ class Outline:
     names_an_npu: bool = False
 
 
-class _Inert:
+class Inert:
     """An object of any class. It keeps its parts, so that the tensors among them can be named."""
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> _Inert:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Inert:
         self = super().__new__(cls)
         vars(self).update(parts=[*args, kwargs])
         return self
+
+    @property
+    def state(self) -> Any:
+        """For an ordinary object, its attributes."""
+        return vars(self)["parts"][-1]
 
     def __setstate__(self, state: Any) -> None:
         vars(self)["parts"].append(state)
@@ -70,11 +75,11 @@ class _Function:
             return _names.VALUES[self._name](*args)
         if self._name.endswith("_rebuild_from_type_v2"):
             rebuild, _subclass, inner_args, state = args
-            return _Inert(rebuild(*inner_args), state)
+            return Inert(rebuild(*inner_args), state)
         if self._name == "torch.device" and str(args[0]).startswith("npu"):
             self._outline.names_an_npu = True
         if self._name not in _names.DENSE:
-            return _Inert(*args)
+            return Inert(*args)
         arguments = _names.DenseArguments.parse(self._name, args)
         tensor = SavedTensor(arguments.storage, arguments.metadata, arguments.npu_format)
         self._outline.tensors.append(tensor)
@@ -94,7 +99,7 @@ def read(archive: Archive, trust: bool) -> Outline:
                 f"it names {name}, and loading that could run any code. "
                 "If you trust the file, say so with --trust, or trust=True"
             )
-        return type(short_name, (_Inert,), {})
+        return type(short_name, (Inert,), {})
 
     top = archive.unpickle(find_class, storage_of=lambda record: record)
     for name, tensor in _named(top, path=(), seen=set()):
@@ -103,12 +108,12 @@ def read(archive: Archive, trust: bool) -> Outline:
 
 
 def _named(obj: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, SavedTensor]]:
-    if id(obj) in seen or not isinstance(obj, (SavedTensor, _Inert, dict, list, tuple, set)):
+    if id(obj) in seen or not isinstance(obj, (SavedTensor, Inert, dict, list, tuple, set)):
         return
     seen.add(id(obj))
     if isinstance(obj, SavedTensor):
         yield ".".join(path) or "the tensor", obj
-    elif isinstance(obj, _Inert):
+    elif isinstance(obj, Inert):
         for part in vars(obj)["parts"]:
             yield from _named(part, path, seen)
     else:

@@ -7,9 +7,10 @@ import re
 from collections import deque
 from pathlib import Path
 
-from . import _archive
+from .. import NpuCompatError
+from . import _archive, _shards
 
-_SUFFIXES = {".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".safetensors"}
+_SUFFIXES = {".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".safetensors", _shards.SUFFIX}
 #: Other formats use these suffixes too, so such a file counts only by its name or its content.
 _SHARED_SUFFIXES = {".bin", ".tar"}
 #: As Hugging Face's libraries name torch's files.
@@ -37,8 +38,7 @@ def checkpoints_in(top: Path) -> Found:
             continue
         for path in entries:
             if not os.path.isdir(path):
-                if _should_be_a_checkpoint(path):
-                    found[path] = None
+                found.update(dict.fromkeys(checkpoints_for(path)))
             elif path.is_symlink():
                 folders.append(path)
             else:
@@ -46,12 +46,22 @@ def checkpoints_in(top: Path) -> Found:
     return dict(sorted(found.items()))
 
 
+def checkpoints_for(path: Path) -> list[Path]:
+    """The file itself if it should be one, or else the shards that it names."""
+    try:
+        if _shards.is_metadata(path):
+            return _shards.named_by(path)
+    except (OSError, NpuCompatError):
+        return [path]  # So that it is reported.
+    return [path] if _should_be_a_checkpoint(path) else []
+
+
 def _should_be_a_checkpoint(path: Path) -> bool:
     if path.suffix.lower() in _SUFFIXES or re.fullmatch(_KNOWN_NAMES, path.name.lower()):
         return True
     if not os.path.exists(path):  # A dangling link, which may have led to a whole folder.
         return True
-    if not path.is_file() or path.suffix == ".distcp":  # That is many files, end to end.
+    if not path.is_file():
         return False
     try:
         with path.open("rb") as file:

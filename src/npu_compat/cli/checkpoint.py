@@ -129,7 +129,7 @@ def _print(path: str, report: dict[str, Any]) -> None:
     for problem, names in names_by_problem.items():
         more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
         print(f"  {', '.join(names[:_MOST_NAMES])}{more}: {problem}")
-    if report["verdict"] == "repairable":
+    if report["verdict"] == "repairable" and kind != "distcp":
         print(f"  To repair it: npu-compat checkpoint convert {shlex.quote(path)} OUT")
 
 

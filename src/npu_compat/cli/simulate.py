@@ -16,9 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--report",
         metavar="FILE",
-        help="list each call that a chip would refuse, get wrong or run on the CPU, as JSON in "
-        "FILE and as a table",
+        help="write each call that a chip would refuse, get wrong or run on the CPU, as JSON",
     )
+    parser.add_argument(
+        "--fail-on",
+        metavar="KINDS",
+        help="exit with 1 for findings of these kinds, or `none`; default: refused,differs. The "
+        "others are cuda and cpu-fallback",
+    )
+    parser.add_argument("--baseline", metavar="FILE", help="an earlier report, whose findings pass")
     parser.add_argument(
         "--strict",
         action="store_true",
@@ -51,9 +57,10 @@ def run(arguments: argparse.Namespace) -> int:
         os.environ["NPU_COMPAT_SIM_STRICT"] = "1"
     if arguments.kernels:
         os.environ["NPU_COMPAT_SIM_KERNELS"] = "1"
+    judge = report.Judge("--", arguments.fail_on, arguments.baseline)
     environment = simulator.environment()
-    with report.collecting(arguments.report) as collector:
+    with report.collecting(arguments.report, judge) as collector:
         status = _child.run(command, {**environment, **collector.variables})
-        for line in collector.finish("--report"):
-            print(line, file=sys.stderr, flush=True)
-    return _child.end_as(status)
+        outcome = collector.finish(status)
+    print(*outcome.lines, sep="\n", file=sys.stderr, flush=True)
+    return 1 if outcome.has_failed else _child.end_as(status)

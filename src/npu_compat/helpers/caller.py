@@ -19,6 +19,15 @@ _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 _TYPED_CODE = ("<string>", "<stdin>", "<ipython", "<python-input")
 #: Modules that only pass a call on.
 _GO_BETWEENS = ("npu_compat.", "torch._ops", "torch.utils._device", "torch_npu.contrib.")
+#: They choose how to print a tensor, or invert a loss's scale and cast it straight back. float32
+#: serves them, and float64 would cost them waits.
+_CONTENT_WITH_FLOAT32 = (
+    "torch._tensor_str",
+    "torch.amp.grad_scaler",
+    "torch.cuda.amp.grad_scaler",
+    "torch.distributed.fsdp.sharded_grad_scaler",
+    "torch_npu.npu.amp.sharded_grad_scaler",
+)
 
 
 class Caller(NamedTuple):
@@ -47,13 +56,17 @@ def find_caller() -> Caller:
     return Caller(lines.get("library", "<unknown>:0"), "", is_printing)
 
 
-def calling_module() -> str:
-    """The name of the module whose own line has called the operator that is running."""
+def is_the_users(file: str) -> bool:
+    return _owner_of(file) == "user"
+
+
+def is_content_with_float32() -> bool:
+    """Whether the module whose own line has called the operator can do without float64."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         name = str(frame.f_globals.get("__name__"))
         if not name.startswith(_GO_BETWEENS):
-            return name
-    return ""
+            return name in _CONTENT_WITH_FLOAT32
+    return False
 
 
 def _frames_from(innermost: FrameType) -> list[FrameType]:

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from .._core import listeners
 from .._core.takeover.dispatch import (
     has_kernel,
     has_torch_npus_derivative,
@@ -39,6 +40,7 @@ __all__ = [
     "is_composed",
     "lacks_a_derivative",
     "map_tensors",
+    "note_detour",
     "overload_of",
     "plainly",
     "reduction_of",
@@ -79,6 +81,12 @@ def call_of(operator: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any])
     from .._core.takeover import points
 
     return points.call_of(operator, args, kwargs)
+
+
+def note_detour(patch: str, operator: str) -> None:
+    """Say that a call is about to go through the CPU, so that a simulator's report lists it."""
+    for listener in listeners.of_detours:
+        listener(patch, operator)
 
 
 def uses_jit_kernels(*arguments: object) -> bool:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._core import catalogue, gates, installed
 from .._core.takeover import dispatch
-from ..conditions import DTYPES, NEVER, Call, Condition, any_of
+from ..conditions import ALWAYS, DTYPES, NEVER, Call, Condition, any_of
 from ..plugin import Function, Kernel, record_use
 from . import chips, kernels
 from ._modules import torch
@@ -74,6 +74,9 @@ class Mend(NamedTuple):
     with_kernel: bool | None = True
     #: It is slow, so it is tried after every other row.
     is_last_resort: bool = False
+    #: Of the calls that it takes, those that a report lists as wrong while the patch is off. A
+    #: wrong shape or dtype needs no listing here, as the simulator sees that for itself.
+    reported_if: Condition = ALWAYS
 
     def is_for(self, patch: str, release: str) -> bool:
         name = self.shown_by and f"{patch}.{self.shown_by.__name__}"
@@ -151,15 +154,14 @@ class Table:
         rows = [row for row in self.rows if not release or row.is_for(patch, release)]
         return sorted(rows, key=lambda row: row.is_last_resort)
 
-    def faults_of(self, patch: str, overload: str, call: Call, chip: chips.Chip) -> set[Fault]:
-        """The faults for which the patch would take this call."""
-        return {
-            row.fault
+    def rows_that_take(self, patch: str, overload: str, call: Call, chip: chips.Chip) -> list[Mend]:
+        return [
+            row
             for row in self.rows_for(patch)
             if (overload in row.operators or f"{overload}?" in row.operators)
             and _suits_the_kernel(row, overload)
             and row.condition_for(overload, chip).holds(call)
-        }
+        ]
 
     def mends_refusal(self, patch: str, function: str, dtype: str | None, chip: chips.Chip) -> bool:
         """Whether it mends CANN's or HCCL's refusal of this dtype, or else of dimensions."""

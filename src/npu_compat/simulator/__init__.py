@@ -11,6 +11,7 @@ from .. import NpuCompatError
 from ..helpers import machine, torch
 from . import _gaps, _native, _settings, report
 from ._formulas import formula
+from .report import _findings
 
 __all__ = [
     "counter",
@@ -58,6 +59,16 @@ def install_operators() -> None:
         _triton.serve_vllm()
         if _settings.runs_kernels():
             _start_running_kernels()
+        if report.is_collected():
+            watch_for_a_report()
+
+
+def watch_for_a_report() -> None:
+    """Also look for what only a report needs, and would slow or change other uses."""
+    from .report import _cuda
+
+    _cuda.watch()
+    _native.watch_suspects()
 
 
 def run_kernels() -> None:
@@ -84,12 +95,12 @@ def _start_running_kernels() -> None:
 
 def findings() -> list[dict[str, Any]]:
     """What this process has found so far, as a report lists it."""
-    return report.as_json(report.of_this_process())["findings"]
+    return [it.as_json() for it in _findings.of_this_process() if it.kind != _findings.UNCHECKED]
 
 
 def unchecked() -> list[dict[str, Any]]:
     """The calls for which this process has run no kernel of torch_npu's, though it was asked to."""
-    return report.as_json(report.of_this_process()).get("unchecked", [])
+    return [it.as_json() for it in _findings.of_this_process() if it.kind == _findings.UNCHECKED]
 
 
 def counter(name: str) -> int:

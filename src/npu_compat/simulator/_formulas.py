@@ -33,6 +33,7 @@ _OWN_NAMESPACES = ("aten::", "npu::", "atb::")
 #: By an overload's name, such as "npu::npu_silu".
 _formulas: dict[str, Callable[..., Any]] = {}
 _limits: dict[str, Callable[..., Any]] = {}
+_fused_forms: dict[str, Callable[..., Any]] = {}
 _are_defined = False
 
 
@@ -63,6 +64,16 @@ def limits(operator: str) -> Callable[[Function], Function]:
 
     def declare(function: Function) -> Function:
         _limits[operator] = function
+        return function
+
+    return declare
+
+
+def fused_form(operator: str) -> Callable[[Function], Function]:
+    """Declare how a composite is computed, above autograd, where a chip would fuse it."""
+
+    def declare(function: Function) -> Function:
+        _fused_forms[operator] = function
         return function
 
     return declare
@@ -109,6 +120,7 @@ def _define_for_another_package(operator: str, run: Callable[..., Any]) -> None:
         if keys.highestPriorityTypeId() != torch._C.DispatchKey.PrivateUse1:
             overload: Any = kernels.overload_of(operator)
             return overload.redispatch(keys, *args, **kwargs)
+        _native.runtime().simulator_count_unchecked_call()
         with _native.unchecked(), kernels.plainly(), torch.no_grad():
             return run(*args, **kwargs)
 
@@ -140,6 +152,8 @@ def define() -> None:
     for operator in _limits:
         check = functools.partial(_run, _limits, operator)
         _define_sibling("npu_compat_limits", operator, check, returns="str")
+    for operator, function in _fused_forms.items():
+        _define_sibling("npu_compat_fused_forms", operator, function)
     _are_defined = True
 
 

@@ -10,7 +10,8 @@ import os
 from collections.abc import Iterator
 
 from ..helpers import chips, torch
-from . import report
+from ..helpers.kernels import hidden_from_dynamo
+from .report import _findings, _remedies
 
 #: HCCL's order for them. A collective that reduces nothing has the last.
 _REDUCTIONS = ("sum", "prod", "max", "min", "any")
@@ -66,7 +67,24 @@ def describe_chip(chip: chips.Chip) -> None:
 
 
 def _record(kind: bytes, operator: bytes, detail: bytes, calls: bytes) -> None:
-    report.record(kind.decode(), operator.decode(), detail.decode(errors="replace"), calls.decode())
+    texts = operator.decode(), detail.decode(errors="replace"), calls.decode()
+    if kind == b"suspect":
+        _findings.record_if_wrong(*texts)
+    elif kind == b"raised" or (kind == b"refused" and runtime().simulator_is_strict()):
+        _findings.record("refused", *texts, raised=True)
+    else:
+        _findings.record(kind.decode(), *texts)
+
+
+def record_detour(patch: str, operator: str) -> None:
+    detail = f"the chip refuses it, so `{patch}` waits and copies both ways"
+    kernels().simulator_record_detour(operator.encode(), detail.encode())
+
+
+def _name_the_suspects() -> None:
+    overloads = _remedies.suspects()
+    names = [part.encode() for overload in overloads for part in overload.partition(".")[::2]]
+    kernels().simulator_set_suspects((ctypes.c_char_p * len(names))(*names), len(overloads))
 
 
 def _make_direct_stream(device: int) -> None:
@@ -91,3 +109,12 @@ def enable_trials() -> None:
     """A trial needs a stream that goes round torch_npu's queue, which old releases lack."""
     if hasattr(torch.npu, "SyncLaunchStream"):
         kernels().simulator_enable_trials(_MAKE_DIRECT_STREAM)
+
+
+@functools.cache
+def watch_suspects() -> object:
+    """Have each call recorded that a patch which is off takes for a wrong result."""
+    callback = ctypes.CFUNCTYPE(None)(hidden_from_dynamo(_name_the_suspects))
+    kernels().simulator_watch_suspects(callback)
+    atexit.register(kernels().simulator_watch_suspects, None)
+    return callback  # The cache keeps it alive.

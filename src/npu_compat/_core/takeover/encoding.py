@@ -101,6 +101,9 @@ class Encoder:
             return f"longer {self._position(condition.argument)} {condition.length}"
         if isinstance(condition, conditions.Size):
             return self._size(condition)
+        if isinstance(condition, conditions.Wider):
+            wide, narrow = map(self._position, condition.arguments())
+            return f"larger_size {wide} -1 {narrow} -1"
         if isinstance(condition, conditions.DefaultDtype):
             return f"default_dtype {_bits_of(condition.dtypes)}"
         if isinstance(condition, conditions.Deterministic):

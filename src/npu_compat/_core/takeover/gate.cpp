@@ -181,11 +181,12 @@ std::function<int64_t(Call&)> read_size(std::istream& words) {
   };
 }
 
-Test read_same_size(std::istream& words) {
+template <class Comparison>
+Test read_sizes(std::istream& words) {
   auto first = read_size(words);
   return [first, second = read_size(words)](Call& call) {
-    int64_t size = first(call);
-    return size != kNoSize && size == second(call);
+    int64_t size = first(call), other = second(call);
+    return size != kNoSize && other != kNoSize && Comparison()(size, other);
   };
 }
 
@@ -231,7 +232,8 @@ Test read_test(std::istream& words) {
       {"fractional", read_fractional},
       {"reduction", read_reduction},
       {"longer", read_longer},
-      {"same_size", read_same_size},
+      {"same_size", read_sizes<std::equal_to<>>},
+      {"larger_size", read_sizes<std::greater<>>},
       {"default_dtype", read_default_dtype},
       {"deterministic", read_deterministic},
       {"within", read_within},

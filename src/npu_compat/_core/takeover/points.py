@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-import _npu_compat_hook as hook
-
 from ...conditions import ALWAYS, Call, Condition, Within, any_of
 from ...plugin import Function, Kernel, warn
+from .. import listeners
 from ..errors import NpuCompatError
 from . import arguments, checks, dispatch, gate
 from .slots import Slot
@@ -79,7 +78,7 @@ class _Point:
             call = functools.partial(self._wrap_if_meant, edit, call)
         self._call = call
         self._slot.set_condition(any_of(*(edit.condition for edit in edits)), _marks)
-        for listener in hook.kernel_listeners:
+        for listener in listeners.of_kernels:
             listener()
 
     def _enter(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
-from npu_compat.conditions import Operand
+from npu_compat.conditions import WANTS_A_GRADIENT, Operand
 from npu_compat.faults.gradients import gradient_of_a_solve_with_a_transposed_matrix
 from npu_compat.helpers import kernels, torch
 from npu_compat.helpers.mends import WRONG, Table
@@ -27,7 +27,9 @@ def _is_in_forward_mode() -> bool:
     return bool(torch.autograd.forward_ad._current_level >= 0)
 
 
-@TABLE.wrapper(_OPERATORS, _HAS_STRIDES, WRONG, above_autograd=True, **_OPTIONS)
+@TABLE.wrapper(
+    _OPERATORS, _HAS_STRIDES, WRONG, reported_if=WANTS_A_GRADIENT, above_autograd=True, **_OPTIONS
+)
 def of_a_contiguous_matrix(
     _: OpOverload, original: Function, matrix: Tensor, /, *args: Any, **kwargs: Any
 ) -> Any:
@@ -38,7 +40,7 @@ def of_a_contiguous_matrix(
         return original(matrix.contiguous(), *args, **kwargs)
 
 
-@TABLE.wrapper(_OPERATORS, _HAS_STRIDES, WRONG, **_OPTIONS)
+@TABLE.wrapper(_OPERATORS, _HAS_STRIDES, WRONG, reported_if=WANTS_A_GRADIENT, **_OPTIONS)
 def with_strides_on_the_cpu(
     operator: OpOverload, _: Function, matrix: Tensor, /, *args: Any, **kwargs: Any
 ) -> Any:

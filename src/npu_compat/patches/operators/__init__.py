@@ -15,7 +15,7 @@
 | `torch.native_dropout` | The mask is of packed bits, and its backward refuses booleans. |
 | `std`, `var` and `norm` of complex numbers, `logit` of integers | The result has the wrong dtype. |
 | The target's gradient in `binary_cross_entropy_with_logits`, and on older releases in `kl_div` | There is none. |
-| `scaled_dot_product_attention` with a mask that broadcasts over queries, or with `enable_gqa` and a bias | It raises. |
+| `scaled_dot_product_attention` with a mask that broadcasts over queries, with `enable_gqa` and a bias, or with values wider than keys | It raises. |
 | `batch_isend_irecv` of a private format | On older releases and chips, **it is scrambled, or nothing is received**. |
 | `all_reduce`, `reduce` and `reduce_scatter` in float64, an average of integers, FSDP2's gradient divisor | HCCL or torch_npu refuses them. |
 

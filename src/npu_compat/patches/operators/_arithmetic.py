@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import faults
-from npu_compat.conditions import COMPLEX, INTEGERS, UNSIGNED, Given, Operand
+from npu_compat.conditions import COMPLEX, INTEGERS, NEVER, UNSIGNED, Given, Operand
 from npu_compat.helpers import kernels, torch
 from npu_compat.helpers.mends import REFUSED, WRONG, Table
 
@@ -59,6 +59,7 @@ def ones(_: OpOverload, original: object, size: list[int], **options: Any) -> Te
     Given("device"),
     WRONG,
     shown_by=faults.forms.ones_like_on_a_named_device,
+    reported_if=NEVER,
 )
 @TABLE.formula("ones_like", IS_REFUSED, REFUSED)
 def ones_like(_: OpOverload, x: Tensor, **options: Any) -> Tensor:

@@ -1,15 +1,26 @@
-"""The masks that `scaled_dot_product_attention` takes, and the chip's fused attention does not."""
+"""What `scaled_dot_product_attention` takes, and the chip's fused attention does not."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function, faults
-from npu_compat.conditions import NEVER, Condition, Given, OneOf, Operand, Size, all_of, any_of
+from npu_compat.conditions import (
+    NEVER,
+    Condition,
+    Given,
+    OneOf,
+    Operand,
+    Size,
+    Wider,
+    all_of,
+    any_of,
+)
 from npu_compat.helpers import chips, kernels
 from npu_compat.helpers.mends import REFUSED, ByChip, Table
 
 from . import _reproducers
+from ._refusals import ON_A_KNOWN_CHIP
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,7 +65,9 @@ def _mask_is_refused(_: str, chip: chips.Chip) -> Condition:
 
 @TABLE.wrapper(
     _ATTENTION,
-    Operand("attn_mask", "bool") & ByChip("the chip refuses its shape", _mask_is_refused),
+    Operand("attn_mask", "bool")
+    & ~Wider("value", "key")
+    & ByChip("the chip refuses its shape", _mask_is_refused),
     REFUSED,
     shown_by=_reproducers.attention_takes_one_row_of_mask,
 )
@@ -91,6 +104,7 @@ def with_the_mask_expanded(
     REFUSED,
     shown_by=_reproducers.attention_takes_a_float32_mask,
 )
+@TABLE.wrapper(_ATTENTION, Wider("value", "key") & ON_A_KNOWN_CHIP, REFUSED)
 def by_the_formula(_: OpOverload, original: Function, /, *args: Any, **kwargs: Any) -> Tensor:
     """By torch's formula, which torch_npu itself runs with any other floating mask."""
     return kernels.attention_by_the_formula(*args, **kwargs)

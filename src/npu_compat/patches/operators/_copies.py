@@ -84,6 +84,7 @@ def _cast(source: Tensor, dtype: torch.dtype, lacked: tuple[str, ...]) -> Tensor
         table = _values_of_bytes(source.dtype, dtype).to(source.device, non_blocking=True)
         positions = source.view(torch.uint8).reshape(-1).int()
         return table.index_select(0, positions).view(source.shape)
+    kernels.note_detour("operators", "aten::copy_")
     _host.warn_once("aten::copy_", source.dtype, dtype)
     return source.cpu().to(dtype)
 

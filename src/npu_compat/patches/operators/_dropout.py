@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from npu_compat.conditions import Operand
+from npu_compat.conditions import NEVER, Operand
 from npu_compat.helpers import torch
 from npu_compat.helpers.mends import REFUSED, WRONG, Table
 
@@ -27,7 +27,9 @@ def dropout(_: OpOverload, x: Tensor, p: float, train: bool | None = True) -> An
 
 
 # torch_npu takes such a mask only with a scale of 0 or 1, and may give the wrong dtype or shape.
-@TABLE.formula(overloads_of("native_dropout_backward"), Operand("mask", "bool"), WRONG)
+@TABLE.formula(
+    overloads_of("native_dropout_backward"), Operand("mask", "bool"), WRONG, reported_if=NEVER
+)
 def dropout_backward(_: OpOverload, grad: Tensor, mask: Tensor, scale: float) -> Tensor:
     """A product with the same mask."""
     return grad * mask * scale

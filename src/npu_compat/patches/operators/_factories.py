@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
-from npu_compat.conditions import ALWAYS, FLOAT8, UNSIGNED, Given, Operand
+from npu_compat.conditions import ALWAYS, FLOAT8, NEVER, UNSIGNED, Given, Operand
 from npu_compat.helpers import kernels, storages, torch
 from npu_compat.helpers.mends import REFUSED, WRONG, Table
 
@@ -21,7 +21,7 @@ _WINDOWS = """
 """
 
 
-@TABLE.wrapper(_WINDOWS, ~Given("dtype"), WRONG, with_kernel=None)
+@TABLE.wrapper(_WINDOWS, ~Given("dtype"), WRONG, with_kernel=None, reported_if=NEVER)
 def with_the_dtype_named(_: OpOverload, original: Function, /, *args: Any, **options: Any) -> Any:
     """The default dtype is named, as torch_npu would work in int64."""
     return original(*args, **{**options, "dtype": torch.get_default_dtype()})

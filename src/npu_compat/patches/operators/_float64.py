@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from npu_compat import Function, setting, warn
 from npu_compat.conditions import Given, OneOf, Operand
 from npu_compat.helpers import kernels, torch
-from npu_compat.helpers.caller import calling_module
+from npu_compat.helpers.caller import is_content_with_float32
 from npu_compat.helpers.mends import WRONG, Table
 
 if TYPE_CHECKING:
@@ -17,14 +17,6 @@ if TYPE_CHECKING:
 
 TABLE = Table()
 SETTING = "NPU_COMPAT_DOUBLE"
-#: They choose how to print a tensor, or invert a loss's scale and cast it straight back. float32
-#: serves them, and float64 would cost them waits.
-_CONTENT_WITH_FLOAT32 = (
-    "torch._tensor_str",
-    "torch.amp.grad_scaler",
-    "torch.distributed.fsdp.sharded_grad_scaler",
-    "torch_npu.npu.amp.sharded_grad_scaler",
-)
 
 
 @functools.cache
@@ -36,7 +28,7 @@ def _is_set_to_float32() -> bool:
 
 
 def _will_float32_do() -> bool:
-    return _is_set_to_float32() or calling_module() in _CONTENT_WITH_FLOAT32
+    return _is_set_to_float32() or is_content_with_float32()
 
 
 _IS_MADE_FLOAT64 = OneOf("dtype", ("float64",)) & ~Operand("self", "float64")

@@ -103,6 +103,7 @@ def through_the_cpu(operator: OpOverload, args: tuple[Any, ...], kwargs: dict[st
         sources[id(copy)] = tensor
         return copy
 
+    kernels.note_detour("operators", operator._schema.name)
     copies = {name: kernels.map_tensors(fetch, value) for name, value in call.items()}
     try:
         results = _run_on_the_cpu(operator, copies, device)

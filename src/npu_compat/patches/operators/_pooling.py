@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
-from npu_compat.conditions import Operand, Within, all_of
+from npu_compat.conditions import NEVER, Operand, Within, all_of
 from npu_compat.helpers import kernels, torch
 from npu_compat.helpers.mends import WRONG, Table
 
@@ -54,8 +54,8 @@ def _by_three_dimensions(call: dict[str, Any]) -> tuple[Tensor, Tensor]:
     return values.squeeze(-3), indices.squeeze(-3)
 
 
-@TABLE.wrapper([_IN_2D, _IN_3D], _KEEPS_THE_INDICES & ~DTYPE_IS_REFUSED, WRONG)
-@TABLE.wrapper(_ADAPTIVE, Operand("self"), WRONG)
+@TABLE.wrapper([_IN_2D, _IN_3D], _KEEPS_THE_INDICES & ~DTYPE_IS_REFUSED, WRONG, reported_if=NEVER)
+@TABLE.wrapper(_ADAPTIVE, Operand("self"), WRONG, reported_if=NEVER)
 def with_positions(operator: OpOverload, original: Function, /, *args: Any) -> Any:
     """From the kernel if it has positions, else from that for three dimensions, else the CPU."""
     name, call = operator._schema.name, kernels.by_name(operator, args, {})
@@ -76,14 +76,22 @@ def with_positions(operator: OpOverload, original: Function, /, *args: Any) -> A
 
 @TABLE.formula([f"{_IN_2D}.out", f"{_IN_3D}.out", f"{_ADAPTIVE}.out"], Operand("self"), WRONG)
 @TABLE.formula(
-    [f"{name}_backward.grad_input" for name in (_IN_2D, _IN_3D, _ADAPTIVE)], _HAS_POSITIONS, WRONG
+    [f"{name}_backward.grad_input" for name in (_IN_2D, _IN_3D, _ADAPTIVE)],
+    _HAS_POSITIONS,
+    WRONG,
+    reported_if=NEVER,
 )
 def without_out(operator: OpOverload, *args: Any) -> Any:
     """By the overload that has no `out=`."""
     return operator(*args)
 
 
-@TABLE.wrapper([f"{name}_backward" for name in (_IN_2D, _IN_3D, _ADAPTIVE)], _HAS_POSITIONS, WRONG)
+@TABLE.wrapper(
+    [f"{name}_backward" for name in (_IN_2D, _IN_3D, _ADAPTIVE)],
+    _HAS_POSITIONS,
+    WRONG,
+    reported_if=NEVER,
+)
 def from_positions(operator: OpOverload, original: Function, /, *args: Any) -> Tensor:
     """By the kernel if it takes positions, and otherwise by `scatter_add`."""
     name = operator._schema.name.removesuffix("_backward")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
@@ -9,6 +10,7 @@ from npu_compat.conditions import (
     ANY,
     FLOATS,
     INTEGERS,
+    NEVER,
     Condition,
     Fractional,
     Longer,
@@ -54,6 +56,7 @@ def over_floats(operator: OpOverload, number: Tensor, divisor: Tensor) -> Any:
     "fmod.Scalar",
     Operand("self", _WHOLE),
     WRONG,
+    reported_if=NEVER,
     shown_by=forms.remainder_of_integers_by_a_fraction,
 )
 def promoted(operator: OpOverload, x: Tensor, divisor: float) -> Any:
@@ -75,11 +78,15 @@ _NARROW = "int32 int16 int8 uint8"
 def in_whole_steps(
     operator: OpOverload, original: Function, start: float, end: float, *step: float, **options: Any
 ) -> Any:
-    """The start and the step are cut first, as in stock torch. Only the length is the kernel's."""
+    """The start and the step are cut once the length is known, as in stock torch."""
+    stride, out = step[0] if step else 1, options.get("out")
+    if not stride or not 0 < (end - start) / stride < math.inf:
+        return NotImplemented
     with kernels.plainly():
-        result = original(start, end, *step, **options)
-        counts = torch.arange(result.numel(), device=result.device).view(result.shape)
-        return result.copy_(counts * int(step[0] if step else 1) + int(start))
+        device = options["device"] if out is None else out.device
+        counts = torch.arange(math.ceil((end - start) / stride), device=device)
+        whole = counts * int(stride) + int(start)
+        return whole.to(options["dtype"]) if out is None else kernels.write(out, whole, is_out=True)
 
 
 _HAVE_TWO_DTYPES = any_of(
@@ -90,9 +97,19 @@ _HAVE_TWO_DTYPES = any_of(
 )
 
 
-@TABLE.formula("addcmul addcdiv", _HAVE_TWO_DTYPES, WRONG, shown_by=forms.addcmul_of_two_dtypes)
 @TABLE.formula(
-    "smooth_l1_loss", _HAVE_TWO_DTYPES, WRONG, shown_by=forms.smooth_l1_loss_of_two_dtypes
+    "addcmul addcdiv",
+    _HAVE_TWO_DTYPES,
+    WRONG,
+    reported_if=NEVER,
+    shown_by=forms.addcmul_of_two_dtypes,
+)
+@TABLE.formula(
+    "smooth_l1_loss",
+    _HAVE_TWO_DTYPES,
+    WRONG,
+    reported_if=NEVER,
+    shown_by=forms.smooth_l1_loss_of_two_dtypes,
 )
 def in_the_common_dtype(operator: OpOverload, *args: Any, **options: Any) -> Any:
     """The operands are cast to the result's dtype first, unless the first has it."""
@@ -141,6 +158,7 @@ def _lacks_the_form(_: str, chip: chips.Chip) -> Condition:
     Operand("other", traits="on_npu")
     & ByChip("the left operand lacks the result's form", _lacks_the_form),
     WRONG,
+    reported_if=NEVER,
     shown_by=forms.a_right_shift_of_two_dtypes,
 )
 def with_the_results_form(_: OpOverload, original: Function, x: Tensor, bits: Tensor) -> Any:

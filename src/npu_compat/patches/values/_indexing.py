@@ -5,7 +5,17 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
-from npu_compat.conditions import ALWAYS, NEVER, Deterministic, Given, Longer, Operand
+from npu_compat.conditions import (
+    ALWAYS,
+    NEVER,
+    Call,
+    Condition,
+    Deterministic,
+    Given,
+    Longer,
+    Operand,
+    name_of,
+)
 from npu_compat.faults import forms, values
 from npu_compat.helpers import kernels, torch
 from npu_compat.helpers.mends import WRONG, ByChip, Table
@@ -21,7 +31,20 @@ _ADD_IN_ANY_ORDER = "<2.11,!=2.7.1.post8,!=2.9.0.post6,!=2.10.0.post4"
 
 
 def _is_a_mask(index: Tensor) -> bool:
-    return index.dtype in (torch.bool, torch.uint8)
+    return name_of(index.dtype) in _MASKS.split()
+
+
+def _may_select_nothing(indices: list[Any]) -> bool:
+    """Only an index of one element, or of none, can be broadcast with an empty one."""
+    given = [index for index in indices if index is not None]
+    lengths = [tuple(index.shape[-1:]) for index in given if not _is_a_mask(index)]
+    is_any_empty = any(0 in index.shape for index in given)
+    return len(given) > 1 and (is_any_empty or all(it in ((), (1,)) for it in lengths))
+
+
+class _MaySelectNothing(Condition):
+    def holds(self, call: Call) -> bool:
+        return _may_select_nothing(call.value_of("indices"))
 
 
 def _as_positions(x: Tensor, indices: list[Tensor | None]) -> list[Tensor | None] | None:
@@ -41,6 +64,7 @@ def _as_positions(x: Tensor, indices: list[Tensor | None]) -> list[Tensor | None
     "_index_put_impl_",
     Longer("indices", 1) & (Operand("indices", traits="empty") | Operand("indices", _MASKS)),
     WRONG,
+    reported_if=_MaySelectNothing(),
 )
 def unless_nothing_is_selected(
     _: OpOverload,
@@ -51,11 +75,7 @@ def unless_nothing_is_selected(
     *options: Any,
 ) -> Any:
     """Masks become positions, as in the kernel, and nothing is written if there are none."""
-    given = [index for index in indices if index is not None]
-    # Only an index of one element, or of none, can be broadcast with an empty one.
-    lengths = [index.shape[-1:] for index in given if not _is_a_mask(index)]
-    is_any_empty = any(index.numel() == 0 for index in given)
-    if len(given) < 2 or not (is_any_empty or all(it in ((), (1,)) for it in lengths)):
+    if not _may_select_nothing(indices):
         return NotImplemented
     with kernels.plainly():
         positions = _as_positions(x, indices)

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from npu_compat import Function
-from npu_compat.conditions import COMPLEX, Given, OneOf, Operand
+from npu_compat.conditions import COMPLEX, NEVER, Fractional, Given, OneOf, Operand
 from npu_compat.faults import forms, values
 from npu_compat.helpers import kernels
 from npu_compat.helpers.mends import WRONG, Table
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from torch._ops import OpOverload
 
 TABLE = Table()
-_MAY_BE_A_FRACTION = Given("correction") & ~OneOf("correction", (0, 1))
 
 
 @TABLE.formula(
@@ -24,13 +23,13 @@ _MAY_BE_A_FRACTION = Given("correction") & ~OneOf("correction", (0, 1))
     var.correction var.correction_out var_mean.correction
     std.correction std.correction_out std_mean.correction
     """,
-    _MAY_BE_A_FRACTION,
+    Fractional("correction"),
     WRONG,
     shown_by=values.variance_with_a_fractional_correction,
 )
 def rescaled(operator: OpOverload, x: Tensor, *dims: Any, correction: float, **options: Any) -> Any:
     """With no correction, and then rescaled."""
-    if correction == int(correction) or not x.numel():
+    if not x.numel():
         return NotImplemented
     results = operator(x, *dims, correction=0, **options)
     spread, *mean = results if isinstance(results, tuple) else [results]
@@ -42,7 +41,7 @@ def rescaled(operator: OpOverload, x: Tensor, *dims: Any, correction: float, **o
 
 TABLE.new_result(
     "var.correction_out std.correction_out",
-    _MAY_BE_A_FRACTION & Operand("out", traits="empty"),
+    Given("correction") & ~OneOf("correction", (0, 1)) & Operand("out", traits="empty"),
     WRONG,
     shown_by=forms.variance_into_an_empty_tensor,
 )
@@ -56,7 +55,13 @@ def with_every_dimension(operator: OpOverload, x: Tensor, *options: Any) -> Tens
     return operator(x).view([1] * x.dim())
 
 
-@TABLE.wrapper("_foreach_norm.Scalar", Operand("self"), WRONG, shown_by=forms.norms_of_a_list)
+@TABLE.wrapper(
+    "_foreach_norm.Scalar",
+    Operand("self"),
+    WRONG,
+    reported_if=NEVER,
+    shown_by=forms.norms_of_a_list,
+)
 def with_no_dimension(_: OpOverload, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Each norm loses its dimension."""
     with kernels.plainly():

@@ -9,8 +9,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 
-import _npu_compat_hook as hook
-
+from ..._core import listeners
 from .. import _formulas, _native
 from . import _traits
 
@@ -32,5 +31,6 @@ def install() -> None:
     _native.enable_trials()
     _native.kernels().simulator_install_kernels()
     # torch_npu's kernel for one operator may call another, which a patch has now mended.
-    hook.kernel_listeners.append(_native.kernels().simulator_forget_verdicts)
+    listeners.of_kernels.append(_native.kernels().simulator_forget_verdicts)
+    listeners.of_detours.append(_native.record_detour)
     _formulas.load_other_packages()

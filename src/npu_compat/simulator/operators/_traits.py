@@ -25,8 +25,8 @@ _PATTERNS = {
     "is_composed_by_torch_npu": (
         "npu::((fft_r2c|fft_c2r|stft|npu_gather|matmul_double)_backward)",
     ),
-    # torch_npu's way is checked, and the values and gradients come from torch's composition. Its
-    # attention builds a mask of four million entries for each call, which is slow on a CPU.
+    # torch_npu's way is checked, and the values come from its fused form or torch's composition.
+    # Its attention fills a mask of four million entries for each call, which is slow on a CPU.
     "keeps_torchs_autograd": ("aten::scaled_dot_product_attention",),
     # Only backward reads these operators' later results, so it is no finding if they differ.
     "saves_later_results": (

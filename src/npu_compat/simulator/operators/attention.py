@@ -6,21 +6,57 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
-from ...helpers import chips
+from ...helpers import chips, kernels
 from .. import _settings
-from .._formulas import formula, limits, schema_of
+from .._formulas import formula, fused_form, limits, schema_of
 from .._gaps import not_modelled
 from ._layouts import Layout
 from ._weights import NO_LIMIT, Dropout, Options, weigh
 
 #: The device repeats each row's softmax statistics this many times.
 _STATISTICS_WIDTH = 8
+#: The shape of the mask that torch_npu makes for causal attention.
+_TRIANGLE = (2048, 2048)
 
 
 @formula("aten::_fused_sdp_choice")
 def choose_attention(*args: Any, **kwargs: Any) -> int:
     return 0  # torch's formula, rather than one of the CPU's fused kernels.
+
+
+@fused_form("aten::scaled_dot_product_attention")
+def attention_as_fused(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    dropout: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> Tensor:
+    """It keeps for backward what torch_npu's kernel does, and not the weights."""
+    operands = query, key, value
+    has_a_tangent = any(unpack_dual(operand).tangent is not None for operand in operands)
+    is_plain = all(operand.dim() == 4 and operand.numel() for operand in operands)
+    if has_a_tangent or not is_plain or (mask is not None and mask.dtype != torch.bool):
+        operator = torch.ops.aten.scaled_dot_product_attention.default
+        return kernels.as_composed(operator, *operands, mask, dropout, is_causal, **options)
+    hidden = None if mask is None else ~mask
+    if is_causal:  # Nothing reads the triangle here, and it is slow to fill on a CPU.
+        hidden = query.new_empty(_TRIANGLE, dtype=torch.bool)
+    scale = options.get("scale")
+    with kernels.plainly():
+        return torch.ops.npu.npu_fusion_attention(
+            *operands,
+            query.shape[1],
+            "BNSD",
+            atten_mask=hidden,
+            scale=query.shape[-1] ** -0.5 if scale is None else scale,
+            keep_prob=1 - dropout,
+            sparse_mode=2 if is_causal else 1,
+        )[0]
 
 
 @limits("npu::npu_fusion_attention")
@@ -31,7 +67,9 @@ def fusion_attention_limits(*args: Any, **kwargs: Any) -> str:
         return ""
     names = [argument.name for argument in schema_of("npu::npu_fusion_attention").arguments]
     call = {**dict(zip(names, args)), **kwargs}
-    objection = _dtype_objection(rules, call) or _mask_objection(rules, call)
+    objection = (
+        _dtype_objection(rules, call) or _width_objection(call) or _mask_objection(rules, call)
+    )
     return f"aclnnFlashAttentionScore: {objection}" if objection else ""
 
 
@@ -43,6 +81,12 @@ def _dtype_objection(rules: dict[str, Any], call: dict[str, Any]) -> str:
         given = ", ".join(f"{name} is DT_{dtype}" for name, dtype in dtypes.items())
         return f"the dtypes must be the same, but {given}"
     return ""
+
+
+def _width_objection(call: dict[str, Any]) -> str:
+    """Keys and values have the same number of heads, so this holds in every layout."""
+    key, value = call["key"].shape[-1], call["value"].shape[-1]
+    return f"values may be no wider than keys, but have {value} to {key}" if value > key else ""
 
 
 def _mask_objection(rules: dict[str, Any], call: dict[str, Any]) -> str:

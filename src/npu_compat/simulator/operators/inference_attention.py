@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...helpers import chips
-from .. import _settings, report
+from .. import _settings
 from .._formulas import formula, limits
 from .._gaps import not_modelled
 from ._weights import NO_LIMIT, Options, weigh
@@ -32,13 +32,12 @@ def _dtype_objection(query: Tensor) -> str:
 @limits(_NAME)
 @limits(f"{_NAME}.out")
 def attention_limits(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> str:
-    """float32 is only reported. It is the one dtype in which tokens can be held to the CPU's."""
     mask, rules = options.get("atten_mask"), _rules()
     is_fixed = rules and options.get("sparse_mode") in rules["modes_with_a_fixed_mask"]
     if is_fixed and mask is not None and list(mask.shape[-2:]) != rules["fixed_mask_shape"]:
         shapes = f"{list(mask.shape)}; it must end in {rules['fixed_mask_shape']}"
         return f"aclnnFusedInferAttentionScore: unsupported atten_mask shape {shapes}"
-    return "" if query.dtype == torch.float32 else _dtype_objection(query)
+    return _dtype_objection(query)
 
 
 def _sequences(tensor: Tensor, layout: str, heads: int, lengths: list[int] | None) -> list[Tensor]:
@@ -103,8 +102,6 @@ def attention(
     layout, key_heads = input_layout, num_key_value_heads or num_heads
     if layout not in ("BSH", "BSND", "BNSD", "TND") or not key.is_floating_point():
         raise not_modelled(f"{_NAME} in the layout {layout}, with keys in {key.dtype},")
-    if query.dtype == torch.float32 and (objection := _dtype_objection(query)):
-        report.record("refused", _NAME, objection)
     if block_table is None:
         cut = functools.partial(_sequences, layout=layout)
     else:

@@ -2,6 +2,7 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 
+#include "fallbacks.h"
 #include "kernels.h"
 #include "launch.h"
 #include "outline.h"
@@ -9,7 +10,9 @@
 #include "runtime/findings.h"
 #include "runtime/run.h"
 #include "runtime/state.h"
+#include "scratch.h"
 #include "text.h"
+#include "visit.h"
 #include "widen.h"
 
 namespace sim {
@@ -34,6 +37,10 @@ static void drop_what_torch_npu_ignores(const Operator& op, Stack* stack) {
   if (op.traits.ignores_dropout) argument("dropout") = 0.0;
 }
 
+static void call_python(const c10::OperatorHandle& sibling, Stack* stack) {
+  sibling.callBoxedForDispatchKey(Key::CompositeExplicitAutograd, *stack);
+}
+
 // Gives the CPU's values, whatever a chip would do.
 static void compute(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   const Operator& op = *door.op;
@@ -41,7 +48,7 @@ static void compute(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   if (op.traits.takes_saved_results) restore_saved_results(op, stack);
   switch (op.way) {
     case Way::kFormula:
-      return op.formula->callBoxedForDispatchKey(Key::CompositeExplicitAutograd, *stack);
+      return with_scratch([&] { call_python(*op.formula, stack); });
     case Way::kCpuKernel:
       return launch_cpu_kernel(op.handle, stack);
     case Way::kComposite:
@@ -49,13 +56,15 @@ static void compute(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
     case Way::kTorchNpusComposite:
       return door.run_torch_npus(keys, stack);
     case Way::kNone:
+      note_unchecked();
       TORCH_CHECK_NOT_IMPLEMENTED(false, op.name(), kIsNotModelled);
   }
 }
 
 static void record_fallbacks(const Verdict& verdict) {
-  const char* detail = "torch_npu has no kernel, so it waits and copies both ways";
-  for (const auto& [name, call] : verdict.fallbacks) record({"cpu-fallback", name, detail, call});
+  for (const auto& [name, call] : verdict.fallbacks) {
+    record_fallback(name, kHasNoKernel, call, verdict.device);
+  }
 }
 
 static void record_refusal(const Operator& op, const Verdict& verdict) {
@@ -71,19 +80,25 @@ static void compute_and_record(const Door& door, c10::DispatchKeySet keys, Verdi
     std::rethrow_exception(verdict.error);
   }
   if (is_strict() && !op.falls_back) drop_what_torch_npu_ignores(op, stack);
-  {
+  if (op.fused_form && verdict.fuses_attention && !verdict.error) {
+    Unchecked unchecked;
+    call_python(*op.fused_form, stack);
+  } else {
     Unchecked unchecked;
     compute_widening(op, verdict, stack, [&](Stack* call) { compute(door, keys, call); });
   }
   if (verdict.error) record_refusal(op, verdict);
   record_fallbacks(verdict);
+  for (const Finding& suspect : verdict.suspects) record(suspect);
   conform_results(op, verdict, stack);
 }
 
 static std::shared_ptr<Verdict> check(const Door& door, c10::DispatchKeySet keys,
                                       const Stack& stack) {
   record_waiting_findings();
-  return verdict_for(door, keys, arguments_on(stack, door.op->handle));
+  std::shared_ptr<Verdict> verdict = verdict_for(door, keys, arguments_on(stack, door.op->handle));
+  if (verdict->is_inconclusive && !door.op->traits.takes_saved_results) note_unchecked();
+  return verdict;
 }
 
 static void check_and_compute(const Door& door, c10::DispatchKeySet keys, Stack* stack) {

@@ -5,8 +5,10 @@
 #include <unordered_set>
 
 #include "door.h"
+#include "fallbacks.h"
 #include "runtime/state.h"
 #include "text.h"
+#include "visit.h"
 #include "watchers.h"
 
 namespace sim {
@@ -16,7 +18,7 @@ using Entrance = void (*)(const Door&, c10::DispatchKeySet, Stack*);
 struct Kernel : c10::OperatorKernel {
   Kernel(Door door, Entrance entrance) : door(std::move(door)), entrance(entrance) {}
   void operator()(const c10::OperatorHandle&, c10::DispatchKeySet keys, Stack* stack) {
-    entrance(door, keys, stack);
+    visit(door.op->handle, *stack, [&] { entrance(door, keys, stack); });
   }
   Door door;
   Entrance entrance;
@@ -57,7 +59,7 @@ static bool is_view(const c10::OperatorHandle& op) {
   return !returns.empty() && returns[0].alias_info() && !returns[0].alias_info()->isWrite();
 }
 
-// The operator with the same name in one of the namespaces that operators/_formulas.py fills.
+// The operator with the same name in one of the namespaces that _formulas.py fills.
 static std::optional<c10::OperatorHandle> sibling(const c10::OperatorHandle& op,
                                                   const char* space) {
   const c10::OperatorName& name = op.operator_name();
@@ -96,6 +98,7 @@ static Operator describe(const c10::OperatorHandle& handle, const Traits& traits
   op.composite_key = composite_key_of(handle);
   op.formula = sibling(handle, "npu_compat_formulas");
   op.limits = sibling(handle, "npu_compat_limits");
+  op.fused_form = sibling(handle, "npu_compat_fused_forms");
   op.way = way_of(op);
   op.falls_back =
       !handle.hasKernelForDispatchKey(Key::PrivateUse1) && op.composite_key == Key::Undefined;
@@ -107,6 +110,8 @@ static void choose_kernels(const Operator& op) {
   bool is_overridden = has(Key::PrivateUse1) || has(Key::AutogradPrivateUse1);
   if (op.name().starts_with("c10d::")) {
     if (is_overridden && op.name() != "c10d::barrier") replace(op, watch_collective);
+  } else if (op.name() == "aten::copy_" && has(Key::PrivateUse1)) {
+    replace(op, watch_copy);
   } else if (op.traits.is_left_to_torch_npu) {
     bool has_layout = op.handle.schema().argumentIndexWithName("memory_format").has_value();
     if (!has_layout || !has(Key::PrivateUse1) || op.handle.schema().is_mutable()) return;
@@ -182,6 +187,7 @@ void simulator_install_kernels() {
       choose_kernels(describe(*handle, traits_of(full_name.name)));
     }
   }
+  watch_fallbacks();
 }
 
 }  // extern "C"

@@ -9,6 +9,7 @@
 #include "text.h"
 #include "torch_npu.h"
 #include "verdict.h"
+#include "visit.h"
 
 namespace sim {
 
@@ -56,6 +57,7 @@ class KeptOperands {
 };
 
 void record_unchecked(const Operator& op, const std::string& reason) {
+  note_unchecked();
   record({"unchecked", op.name(), reason});
 }
 

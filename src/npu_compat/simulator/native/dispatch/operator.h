@@ -45,7 +45,7 @@ struct Operator {
   // For `Way::kComposite`, the key under which torch keeps it.
   Key composite_key;
   // These are written in Python, and defined as operators with the same arguments.
-  std::optional<c10::OperatorHandle> formula, limits;
+  std::optional<c10::OperatorHandle> formula, limits, fused_form;
   // Whether torch_npu has no kernel for it, and runs it on the CPU.
   bool falls_back;
 

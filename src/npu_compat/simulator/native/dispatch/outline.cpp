@@ -17,7 +17,8 @@ static void write_tensor(std::ostream& json, const at::Tensor& tensor) {
        << "\", \"shape\": " << tensor.sizes() << ", \"device\": \""
        << (tensor.is_cpu() ? "cpu" : "npu") << "\", \"contiguous\": " << tensor.is_contiguous()
        << ", \"conjugated\": " << tensor.is_conj() << ", \"negated\": " << tensor.is_neg()
-       << ", \"requires_grad\": " << tensor.requires_grad() << "}";
+       << ", \"requires_grad\": " << (tensor.requires_grad() && c10::GradMode::is_enabled())
+       << ", \"has_a_tangent\": " << tensor._fw_grad(0).defined() << "}";
 }
 
 static void write_value(std::ostream& json, const IValue& value) {

@@ -4,7 +4,7 @@
 
 namespace sim {
 
-// A line of JSON, which _remedies.py reads.
+// A line of JSON, which report/_remedies.py reads.
 std::string outline_of_call(const c10::OperatorHandle& op, Values arguments);
 
 }  // namespace sim

@@ -3,6 +3,7 @@
 #include <c10/util/strides.h>
 
 #include "runtime/tensor.h"
+#include "scratch.h"
 #include "torch_npu.h"
 
 namespace sim {
@@ -66,6 +67,7 @@ c10::Device device_of(Values arguments) {
 }
 
 at::Tensor allocated(at::IntArrayRef sizes, at::ScalarType dtype, c10::Device device) {
+  if (belongs_in_scratch(sizes, dtype)) return in_scratch(sizes, dtype, device);
   return at::empty_strided(sizes, c10::contiguous_strides(sizes), at::device(device).dtype(dtype));
 }
 

@@ -11,6 +11,7 @@
 #include "runtime/tensor.h"
 #include "text.h"
 #include "torch_npu.h"
+#include "visit.h"
 
 namespace sim {
 
@@ -106,6 +107,9 @@ void continue_trial(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   try_kernel(door, keys, stack);
   current_trial->calls_a_gap |= current_trial->calls_cann_itself && door.op->way == Way::kNone;
   current_trial->calls_cann_itself = called_cann;
+  const std::string& name = door.op->name();
+  current_trial->fuses_attention |=
+      name.starts_with("npu::") && name.find("attention") != name.npos;
 }
 
 // CANN's refusal stands. Any other error may come of the values that a trial lacks.
@@ -170,7 +174,10 @@ static bool can_be_tried(const Operator& op, Values arguments) {
 
 static auto& verdicts = immortal<BySignature<Verdict>>();
 
-extern "C" void simulator_forget_verdicts() { verdicts.clear(); }
+extern "C" void simulator_forget_verdicts() {
+  verdicts.clear();
+  forget_suspects();
+}
 
 std::shared_ptr<Verdict> verdict_for(const Door& door, c10::DispatchKeySet keys, Values arguments) {
   Signature signature = signature_of(door.op->handle, arguments);
@@ -178,6 +185,7 @@ std::shared_ptr<Verdict> verdict_for(const Door& door, c10::DispatchKeySet keys,
   auto learn = [&] {
     auto verdict = std::make_shared<Verdict>();
     verdict->call = outline_of_call(door.op->handle, arguments);
+    verdict->device = device_of(arguments);
     if (door.op->falls_back) {
       verdict->fallbacks = {{door.op->name(), verdict->call}};
     } else if (can_be_tried(*door.op, arguments)) {

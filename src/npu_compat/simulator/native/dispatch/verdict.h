@@ -18,6 +18,7 @@ struct Verdict : Trial {
 
   // As outline.h writes it.
   std::string call;
+  c10::Device device = c10::kPrivateUse1;
   // What the call raises on a chip, or null. `refusal` then says why, in a line.
   std::exception_ptr error;
   // Empty unless the kernel ran to its end.

@@ -8,6 +8,7 @@
 #include "results.h"
 #include "runtime/findings.h"
 #include "runtime/trial.h"
+#include "scratch.h"
 #include "text.h"
 #include "torch_npu.h"
 
@@ -76,12 +77,52 @@ static void run_with_channels_last(const Door& door, c10::DispatchKeySet keys, S
   }
 }
 
+// Undefined unless the call makes a tensor on the device, from sizes or from another there.
+static at::Tensor made_in_scratch(const Operator& op, Stack& stack) {
+  auto given = [&](const char* name) {
+    return op.handle.schema().argumentIndexWithName(name) ? argument_named(name, op, stack)
+                                                          : IValue();
+  };
+  Values arguments = arguments_on(stack, op.handle);
+  IValue dtype = given("dtype"), device = given("device");
+  if (op.name() == "aten::empty") {
+    if (!arguments[0].isIntList() || dtype.isNone()) return {};
+    std::vector<int64_t> sizes = arguments[0].toIntVector();
+    if (!belongs_in_scratch(sizes, dtype.toScalarType())) return {};
+    return in_scratch(sizes, dtype.toScalarType(), device_of(arguments));
+  }
+  if (!arguments[0].isTensor() || !is_on_npu(arguments[0].toTensor())) return {};
+  const at::Tensor& source = arguments[0].toTensor();
+  at::ScalarType wanted = dtype.isNone() ? source.scalar_type() : dtype.toScalarType();
+  bool is_moved = !device.isNone() && device.toDevice() != source.device();
+  if (is_moved || !belongs_in_scratch(source.sizes(), wanted)) return {};
+  if (op.name() == "aten::empty_like") return in_scratch(source.sizes(), wanted, source.device());
+  bool is_copied = op.name() == "aten::clone" || op.name() == "aten::_to_copy" ||
+                   (op.name() == "aten::to" && wanted != source.scalar_type()) ||
+                   (op.name() == "aten::contiguous" && !source.is_contiguous());
+  if (!is_copied) return {};
+  return in_scratch(source.sizes(), wanted, source.device()).copy_(source);
+}
+
+static bool make_in_scratch(const Door& door, Stack* stack) {
+  if (!is_unchecked() || door.key != Key::PrivateUse1) return false;
+  at::Tensor made = made_in_scratch(*door.op, *stack);
+  if (!made.defined()) return false;
+  torch::jit::drop(*stack, door.op->handle.schema().arguments().size());
+  stack->push_back(made);
+  return true;
+}
+
+void watch_copy(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
+  door.run_torch_npus(keys, stack);
+}
+
 void watch_layout(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   if (current_trial) {
     door.run_torch_npus(keys, stack);
   } else if (is_channels_last(argument_named("memory_format", *door.op, *stack))) {
     run_with_channels_last(door, keys, stack);
-  } else {
+  } else if (!make_in_scratch(door, stack)) {
     run_watching_casts(door, keys, stack);
   }
 }

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "runtime/findings.h"
+#include "scratch.h"
 
 namespace sim {
 
@@ -92,7 +93,7 @@ static bool try_steps(int first, int last, const Operator& op, Verdict& verdict,
   for (int step = first; step <= last; ++step) {
     Stack call = arguments;
     try {
-      compute_at(step, op, verdict, call, compute);
+      with_scratch([&] { compute_at(step, op, verdict, call, compute); });
     } catch (const c10::Error&) {
       continue;
     }

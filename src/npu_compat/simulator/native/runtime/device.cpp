@@ -1,4 +1,6 @@
 // Devices, contexts, versions and options.
+#include "device.h"
+
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -42,7 +44,7 @@ static void open_device(int device) {
 }
 
 // ASCEND_RT_VISIBLE_DEVICES counts up to its first entry that is no device of the machine.
-static std::vector<int> visible_devices() {
+std::vector<int> visible_devices() {
   unsigned installed = atoi(setting("DEVICES", "2").c_str());
   std::vector<int> visible;
   const char* listed = getenv("ASCEND_RT_VISIBLE_DEVICES");

@@ -17,6 +17,7 @@ using Recorder = void (*)(const char* kind, const char* operator_name, const cha
 static std::atomic<Recorder> recorder;
 static std::atomic<bool> strict;
 static thread_local int unchecked_depth = 0;
+static thread_local long fault_count = 0;
 
 static auto& waiting_mutex = immortal<std::mutex>();
 static auto& waiting = immortal<std::vector<Finding>>();
@@ -24,6 +25,7 @@ static std::atomic<bool> is_any_waiting;
 
 bool is_strict() { return strict; }
 bool is_python_thread() { return PyGILState_GetThisThreadState() != nullptr; }
+long faults_found() { return fault_count; }
 
 Unchecked::Unchecked() { ++unchecked_depth; }
 Unchecked::~Unchecked() { --unchecked_depth; }
@@ -39,6 +41,7 @@ void record_later(const Finding& finding) {
 void record(const Finding& finding) {
   Recorder function = recorder;
   if (!function) return;
+  fault_count += finding.kind == "refused" || finding.kind == "differs";
   if (!is_python_thread()) return record_later(finding);
   function(finding.kind.c_str(), finding.operator_name.c_str(), finding.detail.c_str(),
            finding.calls.c_str());
@@ -57,6 +60,8 @@ bool record_waiting_findings() {
 extern "C" {
 
 void simulator_set_strict(bool value) { strict = value; }
+
+int simulator_is_strict() { return strict; }
 
 void simulator_change_unchecked_depth(int change) { unchecked_depth += change; }
 

@@ -14,6 +14,7 @@
 #include "graphs.h"
 #include "run.h"
 #include "streams.h"
+#include "totals.h"
 #include "trial.h"
 
 namespace sim {
@@ -90,7 +91,7 @@ int allocate(Block* block, size_t size) {
     close(block->file);
     return kOutOfMemory;
   }
-  used[current_device] += size;
+  note_memory(current_device, used[current_device] += size);
   count("device_live_bytes", size);
   return kOk;
 }

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "findings.h"
+
 namespace sim {
 
 struct Trial {
@@ -21,6 +23,10 @@ struct Trial {
   bool calls_cann_itself = false;
   // Whether it called an operator for which the simulator has no values.
   bool calls_a_gap = false;
+  // Whether it reached one of the kernels for attention that keep no weights in memory.
+  bool fuses_attention = false;
+  // The calls on the way that a patch which is off may take for a wrong result.
+  std::vector<Finding> suspects;
   // Whether the chip's data says which dtypes each call to CANN takes.
   bool is_covered = true;
   // Whether a shape came from values, which a trial lacks.
