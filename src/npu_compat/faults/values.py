@@ -87,7 +87,8 @@ def a_range_of_integers_from_a_fraction(device: str) -> Any:
 
     So a range that starts at a negative fraction has 0 twice. In int64 it is right.
     """
-    return torch.arange(-1.5, 2, dtype=torch.int32, device=device)
+    started = torch.ones(1).to(device).device
+    return torch.arange(-1.5, 2, dtype=torch.int32, device=started)
 
 
 @fault(KERNELS + "DivKernelNpuOpApi.cpp", fix="af7d7be0")
