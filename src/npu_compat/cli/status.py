@@ -37,7 +37,7 @@ def _heading_of(status: Status) -> str:
 def _row_of(status: Status) -> tuple[str, str, str]:
     """The heading says why, so a row with the usual reason has only the fault."""
     patch = catalogue.everything()[status.name]
-    is_usual = status.reason.startswith(("Unpatched, torch_npu", "Not asked for, so torch_npu"))
+    is_usual = status.reason.endswith(f" {patch.fault}.") and not patch.packages
     reason = f"torch_npu {patch.fault}." if is_usual else status.reason
     requires = f" Requires {', '.join(status.requires)}." if status.requires else ""
     return (

@@ -27,6 +27,9 @@ one, with its releases.
 
 **With the patch**, such a call gives stock torch's result, on the device. [Mends](mends.md#values)
 lists the calls. Any other goes from [the gate](interface.md#the-gate) straight to torch_npu's kernel.
+
+**Limits.** From 2.1.0.post12 to 2.1.0.post17, and on 2.3.1.post6, an `arange` that itself starts the
+device is not mended, as its kernel has begun by then.
 """  # noqa: E501
 
 from __future__ import annotations

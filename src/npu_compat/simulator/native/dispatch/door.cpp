@@ -2,7 +2,6 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 
-#include "fallbacks.h"
 #include "kernels.h"
 #include "launch.h"
 #include "outline.h"
@@ -62,8 +61,8 @@ static void compute(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
 }
 
 static void record_fallbacks(const Verdict& verdict) {
-  for (const auto& [name, call] : verdict.fallbacks) {
-    record_fallback(name, kHasNoKernel, call, verdict.device);
+  for (const auto& [name, detail, call] : verdict.fallbacks) {
+    record_fallback(name, detail, call, verdict.device);
   }
 }
 

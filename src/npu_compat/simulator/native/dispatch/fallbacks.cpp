@@ -21,7 +21,7 @@ struct WatchedFallback : c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
     if (!is_the_programs_call()) return run(op, keys, stack);
-    visit(op, *stack, [&] { run_and_record(op, keys, stack); });
+    visit_door(op, *stack, [&] { run_and_record(op, keys, stack); });
   }
 
   void run(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {

@@ -18,7 +18,7 @@ using Entrance = void (*)(const Door&, c10::DispatchKeySet, Stack*);
 struct Kernel : c10::OperatorKernel {
   Kernel(Door door, Entrance entrance) : door(std::move(door)), entrance(entrance) {}
   void operator()(const c10::OperatorHandle&, c10::DispatchKeySet keys, Stack* stack) {
-    visit(door.op->handle, *stack, [&] { entrance(door, keys, stack); });
+    visit_door(door.op->handle, *stack, [&] { entrance(door, keys, stack); });
   }
   Door door;
   Entrance entrance;

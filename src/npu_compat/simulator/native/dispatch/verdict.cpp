@@ -4,6 +4,7 @@
 #include <ATen/record_function.h>
 #include <c10/core/StreamGuard.h>
 
+#include "fallbacks.h"
 #include "launch.h"
 #include "outline.h"
 #include "runtime/chip.h"
@@ -90,7 +91,7 @@ void check_limits(const Operator& op, const Stack& stack, std::string& refusal) 
 static void try_kernel(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   std::string call = outline_of_call(door.op->handle, arguments_on(*stack, door.op->handle));
   if (door.op->falls_back) {
-    current_trial->fallbacks.push_back({door.op->name(), call});
+    current_trial->fallbacks.push_back({door.op->name(), kHasNoKernel, call});
     return launch_cpu_kernel(door.op->handle, stack);  // For its results' shapes.
   }
   try {
@@ -187,7 +188,7 @@ std::shared_ptr<Verdict> verdict_for(const Door& door, c10::DispatchKeySet keys,
     verdict->call = outline_of_call(door.op->handle, arguments);
     verdict->device = device_of(arguments);
     if (door.op->falls_back) {
-      verdict->fallbacks = {{door.op->name(), verdict->call}};
+      verdict->fallbacks = {{door.op->name(), kHasNoKernel, verdict->call}};
     } else if (can_be_tried(*door.op, arguments)) {
       run_trial(door, keys, arguments, *verdict);
     } else {

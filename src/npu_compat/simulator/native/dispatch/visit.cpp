@@ -59,7 +59,8 @@ static Finding as_suspect(const c10::OperatorHandle& op, const Stack& stack) {
   return {"suspect", op.schema().name(), within, outline_of_call(op, arguments_on(stack, op))};
 }
 
-void visit(const c10::OperatorHandle& op, const Stack& stack, const std::function<void()>& work) {
+void visit_door(const c10::OperatorHandle& op, const Stack& stack,
+                const std::function<void()>& work) {
   std::optional<Finding> suspect;
   if (!is_unchecked() && is_suspect(op)) suspect = as_suspect(op, stack);
   long faults_before = faults_found();
@@ -103,7 +104,11 @@ void simulator_set_suspects(const char** names, int count) {
 }
 
 void simulator_record_detour(const char* name, const char* detail) {
-  if (is_the_programs_call()) record_fallback(name, detail, "", c10::Device(c10::kPrivateUse1));
+  if (current_trial) {
+    current_trial->fallbacks.push_back({name, detail, ""});
+  } else if (!is_unchecked()) {
+    record_fallback(name, detail, "", c10::Device(c10::kPrivateUse1));
+  }
 }
 
 }  // extern "C"

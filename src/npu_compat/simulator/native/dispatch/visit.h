@@ -7,7 +7,8 @@
 namespace sim {
 
 // Runs a door's work for a call that is on the stack. The outermost call is counted.
-void visit(const c10::OperatorHandle& op, const Stack& stack, const std::function<void()>& work);
+void visit_door(const c10::OperatorHandle& op, const Stack& stack,
+                const std::function<void()>& work);
 
 // Nothing has been learnt of what a chip would do with the call that is being visited.
 void note_unchecked();

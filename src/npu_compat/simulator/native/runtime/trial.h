@@ -15,9 +15,9 @@ struct Trial {
   // The calls through which the refusal came back out.
   std::string refused_calls;
   struct Fallback {
-    std::string name, call;
+    std::string name, detail, call;
   };
-  // The operators that torch_npu would run on the CPU.
+  // The operators that torch_npu, or a patch, would run on the CPU.
   std::vector<Fallback> fallbacks;
   // Whether the kernel gave CANN arithmetic of its own, rather than through other operators.
   bool calls_cann_itself = false;
