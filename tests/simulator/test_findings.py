@@ -145,6 +145,16 @@ def test_attention_holds_only_what_the_fused_kernel_does(is_training):
     torch.testing.assert_close(result.cpu(), expected)
 
 
+def test_causal_attention_holds_as_much_as_in_the_trial_of_torch_npus_kernel():
+    query = torch.randn(1, 2, 64, 16).npu().requires_grad_()
+    peaks = []
+    for _ in "trial", "formula":
+        torch.npu.reset_peak_memory_stats()
+        F.scaled_dot_product_attention(query, query, query, is_causal=True)
+        peaks.append(torch.npu.max_memory_allocated() // 2**20)
+    assert peaks == [8, 8]
+
+
 def test_what_a_formula_keeps_for_itself_stays_whole():
     kept = []
 

@@ -44,8 +44,10 @@ def attention_as_fused(
         operator = torch.ops.aten.scaled_dot_product_attention.default
         return kernels.as_composed(operator, *operands, mask, dropout, is_causal, **options)
     hidden = None if mask is None else ~mask
-    if is_causal:  # Nothing reads the triangle here, and it is slow to fill on a CPU.
-        hidden = query.new_empty(_TRIANGLE, dtype=torch.bool)
+    if is_causal:
+        # torch_npu cuts the triangle out of a square, and holds both for a moment. Nothing reads
+        # it here, and it is slow to fill on a CPU.
+        hidden = torch.empty_like(query.new_empty(_TRIANGLE, dtype=torch.bool))
     scale = options.get("scale")
     with kernels.plainly():
         return torch.ops.npu.npu_fusion_attention(
