@@ -94,6 +94,18 @@ def test_what_a_patch_sends_through_the_cpu():
     assert found_in(lambda: doubles.mm(doubles)) == [("cpu-fallback", "aten::mm", None)]
 
 
+def test_what_a_patch_sends_through_the_cpu_inside_a_composed_operator():
+    npu_compat.apply("operators")
+    doubles = torch.ones(2, 2, dtype=torch.float64).npu()
+    assert found_in(lambda: doubles @ doubles) == [("cpu-fallback", "aten::mm", None)]
+
+
+def test_generated_code_is_not_the_users_line():
+    with lenient(), findings_during() as found:
+        exec("x.lgamma()", {"x": torch.ones(2).npu()})
+    assert [finding["where"].rpartition(":")[0] for finding in found] == [__file__]
+
+
 def test_a_fallback_in_a_capture_is_refused():
     x = torch.ones(2).npu()
 

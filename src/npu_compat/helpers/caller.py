@@ -41,13 +41,12 @@ class Caller(NamedTuple):
 
 def find_caller() -> Caller:
     frames = _frames_from(sys._getframe())
-    if all(_owner_of(frame.f_code.co_filename) != "user" for frame in frames):
+    if all(_owner_of(frame) != "user" for frame in frames):
         frames += _frames_of_backwards_caller()
     #: For each owner, the line that is nearest to the operator.
     lines: dict[_Owner, str] = {}
     for frame in frames:
-        file = frame.f_code.co_filename
-        lines.setdefault(_owner_of(file), f"{file}:{frame.f_lineno}")
+        lines.setdefault(_owner_of(frame), f"{frame.f_code.co_filename}:{frame.f_lineno}")
         if "user" in lines:
             break
     is_printing = any(frame.f_code.co_filename.endswith("/_tensor_str.py") for frame in frames)
@@ -56,8 +55,8 @@ def find_caller() -> Caller:
     return Caller(lines.get("library", "<unknown>:0"), "", is_printing)
 
 
-def is_the_users(file: str) -> bool:
-    return _owner_of(file) == "user"
+def is_the_users(frame: FrameType) -> bool:
+    return _owner_of(frame) == "user"
 
 
 def is_content_with_float32() -> bool:
@@ -88,10 +87,17 @@ def _frames_of_backwards_caller() -> list[FrameType]:
     return []
 
 
+def _owner_of(frame: FrameType) -> _Owner:
+    file = frame.f_code.co_filename
+    if not file.startswith("<"):
+        return _owner_of_file(file)
+    # Code that a library generates has such a name too, but is not the main module.
+    is_typed = file.startswith(_TYPED_CODE) and frame.f_globals.get("__name__") == "__main__"
+    return "user" if is_typed else "plumbing"
+
+
 @functools.cache
-def _owner_of(file: str) -> _Owner:
-    if file.startswith("<"):
-        return "user" if file.startswith(_TYPED_CODE) else "plumbing"
+def _owner_of_file(file: str) -> _Owner:
     path = Path(os.path.abspath(file))
     for name in "torch", "torch_npu", "npu_compat":
         if path.is_relative_to(sys.modules[name].__path__[0]):

@@ -39,7 +39,7 @@ def _call_into_torch_cuda() -> tuple[str, bool]:
         if module.startswith("torch.cuda"):
             name = f"torch.cuda.{frame.f_code.co_name}"
         elif module != __name__:
-            return name, caller.is_the_users(frame.f_code.co_filename)
+            return name, caller.is_the_users(frame)
     return name, False
 
 
@@ -76,7 +76,7 @@ def _watch_switches(name: str, switches: object) -> None:
     set_switch = kind.__setattr__
 
     def set_and_note(self: object, switch: str, value: object) -> None:
-        if caller.is_the_users(sys._getframe(1).f_code.co_filename):
+        if caller.is_the_users(sys._getframe(1)):
             _findings.record("cuda", f"{name}.{switch}", _IS_FOR_A_GPU)
         set_switch(self, switch, value)
 
