@@ -339,7 +339,7 @@ def test_work_on_the_cpu(name):
 #: on the releases that log variables unasked, coalesce, or have stock's `parallel_apply`.
 REACHED_ELSEWHERE = (
     r"handle_exception|_log_once|[iI]nductor|memory|device_limit|empty_cache|_snapshot"
-    r"|_coalescing|data_parallel:parallel_apply"
+    r"|_coalescing|batch_isend_irecv|data_parallel:parallel_apply"
 )
 
 

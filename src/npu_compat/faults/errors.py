@@ -139,7 +139,8 @@ def gradient_of_no_repeats(device: str) -> Any:
 def chunks_along_a_negative_dimension(device: str) -> Any:
     """`_chunk_cat` runs out of memory for a negative `dim`
 
-    The result's size is worked out before `dim` is counted from the front.
+    The result's size is worked out before `dim` is counted from the front. That reads outside an
+    array, so it does not fail in every run.
     """
     return torch._chunk_cat([torch.ones(1, 2, 3).to(device)] * 2, -1, 2)
 

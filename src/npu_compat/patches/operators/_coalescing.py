@@ -77,4 +77,5 @@ def edits() -> list[Wrap]:
         Wrap(f"{group}._start_coalescing", functools.partial(_noting, True)),
         Wrap(f"{group}._end_coalescing", functools.partial(_noting, False)),
         Wrap("torch.distributed:batch_isend_irecv", _in_base_formats),
+        Wrap("torch.distributed.distributed_c10d:batch_isend_irecv", _in_base_formats),
     ]

@@ -134,12 +134,8 @@ def made_contiguous(_: OpOverload, original: Function, /, *args: Any) -> Any:
         return original(*kernels.map_tensors(torch.Tensor.contiguous, args))
 
 
-@TABLE.formula(
-    "_chunk_cat? _chunk_cat.out?",
-    OneOf("dim", tuple(range(-8, 0))),
-    REFUSED,
-    shown_by=errors.chunks_along_a_negative_dimension,
-)
+# torch_npu reads outside an array, which may happen to work, so the survey cannot clear a release.
+@TABLE.formula("_chunk_cat? _chunk_cat.out?", OneOf("dim", tuple(range(-8, 0))), REFUSED)
 def from_the_front(operator: OpOverload, tensors: list[Tensor], dim: int, count: int) -> Any:
     """The dimension is counted from the front."""
     if len({tensor.dim() for tensor in tensors}) != 1 or dim + tensors[0].dim() < 0:

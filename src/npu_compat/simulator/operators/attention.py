@@ -187,7 +187,7 @@ def fusion_attention(
     options = Options(pse, atten_mask, scale, keep_prob, pre_tockens, next_tockens, sparse_mode)
     seed, offset = _draw_seed(query.device) if keep_prob < 1 else (0, 0)
     dropout = _dropout(query.device, keep_prob, seed, offset)
-    with torch.autocast("npu", enabled=False):
+    with kernels.plainly():
         result, *statistics = attend(query, key, value, layout, options, dropout)
     # The last four are a reserved tensor, and the dropout's seed, offset and count.
     return result, *statistics, query.new_empty(0), seed, offset, 0
@@ -220,7 +220,7 @@ def fusion_attention_grad(
         pse, atten_mask, scale_value, keep_prob, pre_tockens, next_tockens, sparse_mode
     )
     dropout = _dropout(query.device, keep_prob, seed, offset)
-    with torch.autocast("npu", enabled=False):
+    with kernels.plainly():
         gradients = [*attend_backward(grad, query, key, value, layout, options, dropout)]
     if len(schema_of("npu::npu_fusion_attention_grad").returns) > len(gradients):
         gradients.append(None)  # Later releases have one for `sink`.

@@ -45,9 +45,12 @@ static void compute(const Door& door, c10::DispatchKeySet keys, Stack* stack) {
   const Operator& op = *door.op;
   Unchecked unchecked;
   if (op.traits.takes_saved_results) restore_saved_results(op, stack);
+  std::optional<LaterResultsHidden> hidden;
+  if (op.traits.hides_later_results) hidden.emplace();
   switch (op.way) {
     case Way::kFormula:
-      return with_scratch([&] { call_python(*op.formula, stack); });
+      with_scratch([&] { call_python(*op.formula, stack); });
+      return turn_a_hidden_mask_to_bytes(op, stack);
     case Way::kCpuKernel:
       return launch_cpu_kernel(op.handle, stack);
     case Way::kComposite:

@@ -50,6 +50,11 @@ void restore_saved_results(const Operator& op, Stack* stack) {
   }
 }
 
+void turn_a_hidden_mask_to_bytes(const Operator& op, Stack* stack) {
+  if (hiding_depth == 0 || op.name() != "aten::native_dropout") return;
+  stack->back() = stack->back().toTensor().view(at::kByte);
+}
+
 // Such as "int8 [1, 2, 4, 64]".
 static std::string outline(at::ScalarType dtype, at::IntArrayRef sizes) {
   return c10::str(python_name_of(dtype), " ", sizes);

@@ -16,4 +16,8 @@ struct LaterResultsHidden {
   ~LaterResultsHidden();
 };
 
+// Dropout's mask has that dtype on a chip, and a patch tells by it. The CPU's backward takes it
+// too.
+void turn_a_hidden_mask_to_bytes(const Operator& op, Stack* stack);
+
 }  // namespace sim
