@@ -29,8 +29,6 @@ OLDEST_WITH_JOBS = (2, 7)
 #: Each tries a part of torch's samples of its operators, which takes about five minutes.
 RELEASES_WITH_SAMPLES = ["2.7.1"]
 ON_TWO_CORES = ["-q", "-n2", "--dist=worksteal"]
-#: For a command under `simulate` that meets faults on purpose, and judges them itself.
-NO_REPORT = ["env", "--unset=NPU_COMPAT_SIM_FINDINGS"]
 
 
 def with_project(release: str) -> Path:
@@ -49,8 +47,12 @@ def with_samples(release: str) -> Path:
     return with_project(release)
 
 
-def simulate(python: Path, *arguments: object) -> None:
-    run(python, "-m", "npu_compat", "simulate", *NO_REPORT, python, *arguments)
+def on_the_simulator(python: object, *arguments: object) -> list[str]:
+    return list(map(str, [python, ROOT / "tools/without_a_report.py", python, *arguments]))
+
+
+def simulate(python: Path, *arguments: object, **variables: str) -> None:
+    run(*on_the_simulator(python, *arguments), **variables)
 
 
 def verify(releases: list[str]) -> None:
@@ -146,10 +148,9 @@ def test_installs_and_examples(releases: list[str]) -> None:
 
 def test_on_arm() -> None:
     python = arm.with_project()
-    command = [python, "-m", "npu_compat", "simulate", "--kernels", *NO_REPORT, python]
-    command += ["-m", "pytest", "-q"]
     path = os.pathsep.join([str(python.parent), os.environ["PATH"]])
-    run(*command, "--noconftest", "--disable-warnings", "tests/arm", PATH=path)
+    pytest = ["-m", "pytest", "-q", "--noconftest", "--disable-warnings", "tests/arm"]
+    simulate(python, *pytest, PATH=path, NPU_COMPAT_SIM_KERNELS="1")
 
 
 def benchmark(releases: list[str]) -> None:

@@ -33,12 +33,10 @@ EVERY_SUBJECT = ".*"
 
 
 def run(arguments: argparse.Namespace, release: str, python: object) -> dict[str, Any]:
-    script = ROOT / "tests/samples/run_hunt.py"
-    command = [python, "-m", "npu_compat", "simulate", *dev.NO_REPORT, python, script]
-    command.append(arguments.subjects)
+    command = dev.on_the_simulator(python, ROOT / "tests/samples/run_hunt.py", arguments.subjects)
     cann = CANN.get(release, max(CANN.values()))
     variables = {**os.environ, "NPU_COMPAT": arguments.patches, "NPU_COMPAT_SIM_CANN": cann}
-    done = subprocess.run(list(map(str, command)), env=variables, capture_output=True, text=True)
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     found: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])  # After torch_npu's warnings.

@@ -24,10 +24,9 @@ Fates = dict[str, dict[str, list[Optional[list[str]]]]]
 
 
 def run(python: object, patches: str) -> Fates:
-    script = ROOT / "tests/samples/run_all.py"
-    command = [python, "-m", "npu_compat", "simulate", "--kernels", *dev.NO_REPORT, python, script]
-    variables = {**os.environ, "NPU_COMPAT": patches}
-    done = subprocess.run(list(map(str, command)), env=variables, capture_output=True, text=True)
+    command = dev.on_the_simulator(python, ROOT / "tests/samples/run_all.py")
+    variables = {**os.environ, "NPU_COMPAT": patches, "NPU_COMPAT_SIM_KERNELS": "1"}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     fates: Fates = json.loads(done.stdout.splitlines()[-1])  # torch_npu prints its warnings first.
