@@ -58,15 +58,13 @@ from typing import TYPE_CHECKING
 
 from npu_compat import Edit, Patch
 
-from . import _coalescing, _reproducers
+from . import _coalescing, _dropout_mask, _reproducers
 
 if TYPE_CHECKING:
     from npu_compat.helpers.mends import Table
 
 
 def _edits() -> list[Edit]:
-    from . import _dropout_mask  # It imports torch.
-
     return [*_coalescing.edits(), _dropout_mask.edit()]
 
 

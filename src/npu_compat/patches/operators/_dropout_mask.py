@@ -7,16 +7,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
-
 from npu_compat import Replace
-
-_builtin = torch._C._VariableFunctions.native_dropout
+from npu_compat.helpers import torch
 
 
 def native_dropout(input: Any, p: float, train: bool | None) -> Any:
     """Dropout, and a mask of booleans that says what was kept."""
-    results = _builtin(input, p, train)
+    results = torch._C._VariableFunctions.native_dropout(input, p, train)
     if not isinstance(input, torch.Tensor) or results[1].dtype == torch.bool:
         return results
     dropped, bits = results
