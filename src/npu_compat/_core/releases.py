@@ -112,8 +112,12 @@ SOUND = {
         2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3
         2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
-    "gradients.gradient_over_a_named_dimension": """
-        2.13.0 2.14.0
+    "gradients.gradient_of_inverse": """
+        2.1.0.post17 2.6.0.post3 2.6.0.post5 2.7.1 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8
+        2.7.1.post10 2.7.1.post11 2.8.0 2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2
+        2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4
+        2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
+        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
     "gradients.gradient_of_nanmean": """
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
@@ -123,12 +127,8 @@ SOUND = {
         2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1
         2.11.0 2.11.0.post2 2.11.0.post3 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
-    "gradients.gradient_of_inverse": """
-        2.1.0.post17 2.6.0.post3 2.6.0.post5 2.7.1 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8
-        2.7.1.post10 2.7.1.post11 2.8.0 2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2
-        2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4
-        2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
-        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    "gradients.gradient_over_a_named_dimension": """
+        2.13.0 2.14.0
     """,
     "gradients.gradient_of_a_solve_with_a_transposed_matrix": """
         2.7.1.post8 2.7.1.post10 2.7.1.post11 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.10.0.post4
@@ -147,6 +147,7 @@ SOUND = {
         2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1
         2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
+    "values.a_range_of_integers_from_a_fraction": "",
     "values.smooth_l1_loss_of_two_dtypes": """
         2.1.0.post13 2.1.0.post17 2.5.1.post1 2.6.0 2.6.0.post3 2.6.0.post5 2.7.1 2.7.1.post2
         2.7.1.post4 2.7.1.post6 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0 2.8.0.post2
@@ -223,13 +224,6 @@ SOUND = {
     "operators.addcmul_into_another_dtype": "",
     "operators.gradient_of_distances_with_strides": """
         2.11.0rc1
-    """,
-    "operators.chunks_along_a_negative_dimension": """
-        2.4.0 2.4.0.post2 2.4.0.post4 2.5.1 2.5.1.post1 2.6.0 2.6.0.post3 2.6.0.post5 2.7.1
-        2.7.1.post2 2.7.1.post8 2.7.1.post10 2.7.1.post11 2.8.0 2.8.0.post2 2.9.0 2.9.0.post2
-        2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0 2.10.0.post2 2.10.0.post4
-        2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3 2.12.0rc1 2.12.0
-        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
     "operators.fused_sgd_with_no_momentum": """
         2.5.1 2.5.1.post1 2.6.0 2.6.0.post3 2.6.0.post5 2.7.1 2.7.1.post2 2.7.1.post4 2.7.1.post6
@@ -337,10 +331,6 @@ UNKNOWN: dict[str, str] = {
         2.3.1.post6
     """,
     "operators.gradient_of_distances_with_strides": """
-        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
-        2.3.1.post6
-    """,
-    "operators.chunks_along_a_negative_dimension": """
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
     """,
