@@ -21,7 +21,7 @@ TEST_RELEASES = ["2.7.1", "2.13.0"]
 #: Between them, these have every fault.
 CI_RELEASES = {*TEST_RELEASES, "2.6.0", "2.10.0.post4"}
 OLDEST = ["packaging==21.0", "wrapt==1.14.0", "importlib-metadata==4.11.4"]
-OLDEST += ["xopen==2.0.0", "webencodings==0.5.1"]
+OLDEST += ["xopen==2.0.2", "webencodings==0.5.1"]
 TOOLS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==19.1.7", UV, *RUNTIME, *TESTING]
 FOR_JOBS = ["transformers>=4.57,<6", "accelerate", "peft", "ray", "safetensors", "expecttest"]
 #: The simulator's own tests are written for these.

@@ -59,7 +59,9 @@ ALLOWED = {
     "checkpoint": ["public", "helpers", "_core"],
     "_diagnose": ["public", "helpers", "_core"],
     "_verify": ["public", "plugin", "helpers", "_core", "_version", "simulator", "faults"],
-    "_pytest_plugin": ["_core", "simulator"],
+    "_pytest_start": ["public", "simulator", "_npu_compat_hook"],
+    "_pytest_findings": ["public", "simulator", "_npu_compat_hook"],
+    "_pytest_plugin": ["_core", "_pytest_start", "_pytest_findings"],
     "cli": ["_core", "_version", "_diagnose", "_verify", "checkpoint", "simulator"],
     "__main__": ["cli"],
 }

@@ -89,6 +89,12 @@ def note_detour(patch: str, operator: str) -> None:
         listener(patch, operator)
 
 
+def listen(on_a_takeover: Callable[[], object], on_a_detour: Callable[[str, str], object]) -> None:
+    """For a simulator, which hears of each kernel that changes hands and of `note_detour`."""
+    listeners.of_kernels.append(on_a_takeover)
+    listeners.of_detours.append(on_a_detour)
+
+
 def uses_jit_kernels(*arguments: object) -> bool:
     """Whether torch_npu would give these its `aclop` kernels, which often work in float32.
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 
-from ..._core import listeners
+from ...helpers import kernels
 from .. import _formulas, _native
 from . import _traits
 
@@ -31,6 +31,5 @@ def install() -> None:
     _native.enable_trials()
     _native.kernels().simulator_install_kernels()
     # torch_npu's kernel for one operator may call another, which a patch has now mended.
-    listeners.of_kernels.append(_native.kernels().simulator_forget_verdicts)
-    listeners.of_detours.append(_native.record_detour)
+    kernels.listen(_native.kernels().simulator_forget_verdicts, _native.record_detour)
     _formulas.load_other_packages()

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from ... import status
-from ..._core import catalogue
 from ...conditions import Call, name_of
 from ...helpers import mends, torch
 from .. import _settings
@@ -83,12 +82,10 @@ _unused_tables: dict[str, mends.Table] = {}
 
 def suspects() -> list[str]:
     """The overloads for which a patch that is off knows a wrong result."""
-    patches = catalogue.everything()
-    unused = [name for name, it in status().items() if it.state == "off" and patches[name].mends]
+    unused = {name for name, it in status().items() if it.state == "off"}
     _unused_tables.clear()
+    _unused_tables.update({name: it for name, it in mends.tables().items() if name in unused})
     patch_for_a_wrong_result.cache_clear()
-    if any(patches[name].mends_wrong_results for name in unused):
-        _unused_tables.update({name: it for name, it in mends.tables().items() if name in unused})
     rows = [row for name, table in _unused_tables.items() for row in table.rows_for(name)]
     wrong = [name for row in rows if row.fault is mends.WRONG for name in row.operators]
     return [name.removesuffix("?") for name in wrong]
