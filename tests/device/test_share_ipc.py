@@ -121,7 +121,8 @@ def test_reduce_tensor_keeps_its_form():
     assert describe(rebuild(*args)) == describe(tensor)
 
 
-def test_a_message_adds_one_wait_to_torch_npus_own():
+@pytest.mark.guards_against_harm
+def test_a_message_waits_no_more_than_torch_npu_does():
     def waits():
         with counting() as moved:
             dumps(tensors)
@@ -130,7 +131,7 @@ def test_a_message_adds_one_wait_to_torch_npus_own():
     tensors = [packed() for _ in range(20)]
     patched = waits()
     npu_compat.revert()
-    assert patched == waits() + 1
+    assert patched == waits() == len(tensors)
 
 
 @pytest.mark.parametrize(("kind", "sees_it"), [("SimpleQueue", True), ("Queue", False)])

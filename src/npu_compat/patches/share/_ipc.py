@@ -60,6 +60,7 @@ def why_not_shareable(tensor: torch.Tensor) -> str | None:
 
 
 def reduce(reducer: Function, tensor: torch.Tensor) -> Reduction:
+    """As it makes a handle, torch_npu waits for the current stream, or records an event there."""
     try:
         reduction: Reduction = reducer(tensor)
     except NotShareable:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import io
 from types import BuiltinFunctionType
 from typing import Any
 
 from npu_compat import Function, record_use
-from npu_compat.helpers import devices, is_from_torch_npu, stock, storages, torch
+from npu_compat.helpers import is_from_torch_npu, stock, storages, torch
 
 from . import _by_value, _ipc
 from ._sender import Sender, refuse_non_leaf
@@ -19,7 +18,7 @@ _SENDER = "_npu_compat_sender"
 def init_pickler(original: Function, pickler: Any, *args: Any, **kwargs: Any) -> None:
     """Edit each pickler's own table, since `init_reductions()` resets the class's at any time."""
     original(pickler, *args, **kwargs)
-    sender = Sender(is_buffered=bool(args) and type(args[0]) is io.BytesIO)
+    sender = Sender()
     setattr(pickler, _SENDER, sender)
     table = pickler.dispatch_table
     table.setdefault(BuiltinFunctionType, _by_value.reduce_builtin)
@@ -51,7 +50,6 @@ def reduce_tensor(original: Function, tensor: torch.Tensor) -> Any:
     if reason := _ipc.why_not_shareable(tensor):
         raise _ipc.NotShareable(reason)
     record_use("share")
-    devices.wait_for_current_stream(tensor.get_device())
     return _ipc.reduce(original, tensor)
 
 

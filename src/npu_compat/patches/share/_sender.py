@@ -18,28 +18,20 @@ _warned: set[str] = set()
 class Sender:
     """What the tensors that one pickler sends have in common."""
 
-    def __init__(self, is_buffered: bool) -> None:
-        """`is_buffered` says that nobody can read a message before the pickler has finished it."""
-        self._is_buffered = is_buffered
+    def __init__(self) -> None:
         #: By a device's index here, how the receiver is to find that device.
         self._destinations: dict[int, _by_value.Call | str] = {}
         self._message: Any = None
         self._batches: Batches | None = None
-        #: The devices to wait for once the message is whole. None if each wait is made at once.
-        self._unawaited: set[int] | None = None
 
     def dump(self, original: Function, pickler: Any, *args: Any) -> None:
-        """Pickle one message. If it is buffered, one wait for each device serves all of it."""
-        unawaited: set[int] = set()
+        """Pickle one message."""
         self._message = args
         self._batches = None
-        self._unawaited = unawaited if self._is_buffered else None
         try:
             original(pickler, *args)
         finally:
-            self._message = self._batches = self._unawaited = None
-        for index in unawaited:
-            devices.wait_for_current_stream(index)
+            self._message = self._batches = None
 
     @functools.cached_property
     def _mode(self) -> str:
@@ -66,12 +58,7 @@ class Sender:
     def _share(self, reducer: Function, is_the_users: bool, tensor: torch.Tensor) -> Reduction:
         if not is_the_users and (reason := _ipc.why_not_shareable(tensor)):
             raise _ipc.NotShareable(reason)
-        reduction = _ipc.reduce(reducer, tensor)
-        if self._unawaited is None:
-            devices.wait_for_current_stream(tensor.get_device())
-        else:
-            self._unawaited.add(tensor.get_device())
-        return reduction
+        return _ipc.reduce(reducer, tensor)
 
     def _check_that_a_copy_will_do(self, refusal: _ipc.NotShareable, tensor: torch.Tensor) -> None:
         if _is_freed(tensor):
