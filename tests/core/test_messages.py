@@ -269,7 +269,10 @@ def test_a_known_code_is_quoted_by_its_reason_and_not_by_another_ranks():
 @pytest.mark.parametrize(
     ("error", "fact"),
     [
-        ("module 'torch_npu' has no attribute 'npu_top_k_top_p'", r"2\.5\.1\.post1 to"),
+        (
+            "module 'torch_npu' has no attribute 'npu_top_k_top_p'",
+            r"torch_npu: 2\.1\.0\.post13 to 2\.1\.0\.post17, 2\.5\.1\.post1 to",
+        ),
         ("'_OpNamespace' 'npu' object has no attribute 'npu_top_k_top_p'", r"2\.5\.1\.post1 to"),
         ("module 'torch_npu.npu' has no attribute 'NPUGraph'", "is in these releases"),
         ("cannot import name 'npu_rms_nrom' from 'torch_npu'", "No release"),
