@@ -54,7 +54,7 @@ def test_the_report_lists_what_was_unchecked_apart_from_its_findings(tmp_path):
     (entry,) = report["unchecked"]
     assert (report["findings"], entry["where"], entry["count"]) == ([], "<string>:2", 3)
     assert "aclStft has no formula" in entry["detail"]
-    assert "with 3 unchecked. The CPU's result was taken for aten::stft." in done.stderr
+    assert "with 3 unchecked. Those include aten::stft." in done.stderr
 
 
 def test_it_cannot_begin_once_the_device_has_started():

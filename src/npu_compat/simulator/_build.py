@@ -35,6 +35,7 @@ KERNEL_LAUNCH = re.compile(r"rt\w*KernelLaunch|aclrtLaunchKernel")
 OTHER_LIBRARIES = """
     hccl hcomm acl_op_compiler ge_runner graph acl_tdt_channel opapi nnopbase atb runtime register
     platform ascendalog error_manager profapi ge_common_base unified_dlog mmpa ascend_dump c_sec
+    ascend_hal
 """
 ACLNN_FUNCTION = re.compile(rb"(acl(?:nn\w+?|Stft))GetWorkspaceSize\0")
 #: torch_npu looks for these, and no header or manual of CANN's has them, up to 9.2.

@@ -16,7 +16,7 @@ from . import _traits
 #: Importing one declares its formulas.
 _FAMILIES = """
     activation attention batch_norm cache dropout experts gradients inference_attention norm
-    products recurrent rotary routing sampling
+    products quantization recurrent rotary routing sampling
 """
 
 
@@ -31,5 +31,6 @@ def install() -> None:
     _native.enable_trials()
     _native.kernels().simulator_install_kernels()
     # torch_npu's kernel for one operator may call another, which a patch has now mended.
-    kernels.listen(_native.kernels().simulator_forget_verdicts, _native.record_detour)
+    on_a_takeover = _native.kernels().simulator_forget_verdicts
+    kernels.listen(on_a_takeover, _native.record_detour, _native.record_unchecked)
     _formulas.load_other_packages()

@@ -43,9 +43,11 @@ static void open_device(int device) {
   if (!is_open[device].exchange(true)) count("opened_devices");
 }
 
+static unsigned installed_devices() { return atoi(setting("DEVICES", "2").c_str()); }
+
 // ASCEND_RT_VISIBLE_DEVICES counts up to its first entry that is no device of the machine.
 std::vector<int> visible_devices() {
-  unsigned installed = atoi(setting("DEVICES", "2").c_str());
+  unsigned installed = installed_devices();
   std::vector<int> visible;
   const char* listed = getenv("ASCEND_RT_VISIBLE_DEVICES");
   if (!listed || !*listed) {
@@ -64,6 +66,12 @@ std::vector<int> visible_devices() {
 static int device_count() { return visible_devices().size(); }
 
 extern "C" {
+
+// torch_npu asks the driver, so that a program may still choose its devices after counting them.
+int drvGetDevNum(unsigned* count) {
+  *count = installed_devices();
+  return kOk;
+}
 
 // Each allocation and each peer takes a file descriptor here, which it does not on a device.
 int aclInit() {

@@ -1,6 +1,7 @@
 // HCCL. Each collective says what goes to and comes from each peer, and is queued on a stream.
 #include <c10/util/irange.h>
 
+#include <future>
 #include <random>
 
 #include "chip.h"
@@ -147,6 +148,20 @@ int HcclCommInitRootInfo(int size, const char* name, int rank, Communicator** co
 
 int HcclCommInitRootInfoConfig(int size, const char* name, int rank, void*, Communicator** comm) {
   return HcclCommInitRootInfo(size, name, rank, comm);
+}
+
+// All the ranks are in this process, as under DataParallel. Each waits for the rest as it joins.
+int HcclCommInitAll(int size, int*, Communicator** comms) {
+  char name[64];
+  HcclGetRootInfo(name);
+  std::vector<std::future<int>> joins;
+  for (int rank = 0; rank < size; ++rank) {
+    joins.push_back(
+        std::async(std::launch::async, HcclCommInitRootInfo, size, name, rank, comms + rank));
+  }
+  int status = kOk;
+  for (std::future<int>& join : joins) status = std::max(status, join.get());
+  return status;
 }
 
 int HcclCommDestroy(Communicator* comm) {
