@@ -179,3 +179,25 @@ def test_float64_keeps_its_precision_and_mistakes_still_raise():
     for mistake in mistakes:
         with pytest.raises((RuntimeError, IndexError)):
             mistake()
+
+
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+def test_transformer_encoders_in_eval(options):
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options)
+    encoder = torch.nn.TransformerEncoder(layer, 2, torch.nn.LayerNorm(8)).eval()
+    torch.nn.init.normal_(encoder.norm.bias)
+    source, causal = torch.randn(2, 3, 8), torch.ones(3, 3).triu(1).bool()
+    at_the_end, inside = torch.tensor([[[0, 0, 1], [0, 0, 0]], [[0, 1, 0], [0, 0, 1]]]).bool()
+
+    @torch.no_grad()
+    def results(device):
+        model = encoder.to(device)
+        cases = [(None, None), (causal, None), (None, at_the_end), (None, inside), (causal, inside)]
+        moved = [[it if it is None else it.to(device) for it in (source, *case)] for case in cases]
+        return [each(*case).cpu() for case in moved for each in (model, model.layers[0])]
+
+    expected = results("cpu")
+    with findings_during() as found:
+        torch.testing.assert_close(results("npu"), expected)
+    assert found == []

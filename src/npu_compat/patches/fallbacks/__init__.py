@@ -11,7 +11,9 @@ torch.optim.Adam(model.parameters(), fused=True).step()
 
 - fused Adam, AdamW and SGD, with a gradient scaler or a learning rate that is a tensor;
 - `huber_loss`, `weight_norm` and `scatter_reduce`;
-- `hypot`, `fmax`, `fmin` and the bit shifts.
+- `hypot`, `fmax`, `fmin` and the bit shifts;
+- `nn.TransformerEncoderLayer` in eval, and `nn.TransformerEncoder`, which unpatched raises there
+  for a mask of padding.
 
 [Mends](mends.md#fallbacks) lists the calls. Where the release has a kernel of its own, that
 stays. The exceptions are the steps of torch_npu's fused optimizers. Adam's can fall back. AdamW's
@@ -37,7 +39,7 @@ import tempfile
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from npu_compat import Patch
+from npu_compat import Patch, Wrap
 from npu_compat.helpers import samples, torch
 
 if TYPE_CHECKING:
@@ -54,6 +56,12 @@ def _mends() -> Table:
     from ._table import TABLE  # Only here, as most jobs never turn this patch on.
 
     return TABLE
+
+
+def _edits() -> list[Wrap]:
+    from ._transformer import WITHOUT_NESTING
+
+    return [WITHOUT_NESTING]
 
 
 def _steps(device: str) -> list[torch.Tensor]:
@@ -111,7 +119,7 @@ def everyday_calls_stay_on_the_device() -> None:
 PATCH = Patch(
     name="fallbacks",
     fault="runs operators of training loops on the CPU",
-    edits=tuple,
+    edits=_edits,
     mends=_mends,
     reproducers=(fused_optimizers_stay_on_the_device, everyday_calls_stay_on_the_device),
     symptoms=[f"'aten::{name}…' {_FALLS_BACK}" for name in _IN_THE_WARNING.split()],

@@ -2,6 +2,8 @@
 
 from npu_compat.helpers.mends import Table
 
-from . import _arithmetic, _layers, _optimizers, _scatter
+from . import _arithmetic, _layers, _optimizers, _scatter, _transformer
 
-TABLE = Table(_arithmetic.TABLE, _layers.TABLE, _scatter.TABLE, _optimizers.TABLE)
+TABLE = Table(
+    _arithmetic.TABLE, _layers.TABLE, _scatter.TABLE, _optimizers.TABLE, _transformer.TABLE
+)
