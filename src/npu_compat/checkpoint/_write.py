@@ -122,7 +122,7 @@ def _with_own_storage(tensor: torch.Tensor, addresses_taken: set[int]) -> torch.
     tensor = tensor.detach().to_dense().resolve_conj().resolve_neg().contiguous()
     storage = tensor.untyped_storage()
     is_shared = storage.data_ptr() in addresses_taken
-    is_part = storage.nbytes() != storages.size_in_bytes(tensor)
+    is_part = storage.nbytes() != tensor.nbytes
     addresses_taken.add(storage.data_ptr())
     return tensor.clone() if is_shared or is_part else tensor
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from ._modules import torch
-from .storages import size_in_bytes
 
 _ALIGNMENT = 64
 
@@ -17,16 +18,15 @@ def new_buffer(size: int) -> torch.Tensor:
     return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
 
-def start_copies(sources: list[torch.Tensor], buffer: torch.Tensor) -> list[torch.Tensor]:
-    """Queue the copies, one after another from the buffer's start, and return their targets.
+def start_copies(sources: list[torch.Tensor], buffer: torch.Tensor) -> Iterator[torch.Tensor]:
+    """Queue the copies, one after another from the buffer's start, and yield each one's target.
 
     Each source must have no gaps. Wait for their devices' current streams before reading.
     """
     views = {dtype: buffer.view(dtype) for dtype in {source.dtype for source in sources}}
-    targets, start = [], 0
+    start = 0
     for source in sources:
-        offset = start // source.element_size()
-        target = views[source.dtype].as_strided(source.shape, source.stride(), offset)
-        targets.append(target.copy_(source, True))
-        start += room_for(size_in_bytes(source))
-    return targets
+        dtype = source.dtype
+        target = views[dtype].as_strided(source.shape, source.stride(), start // dtype.itemsize)
+        yield target.copy_(source, True)
+        start += room_for(source.nbytes)

@@ -67,10 +67,6 @@ def nbytes(storage: torch.TypedStorage | torch.UntypedStorage) -> int:
     return int(torch._C.StorageBase.nbytes(untyped(storage)))
 
 
-def size_in_bytes(tensor: torch.Tensor) -> int:
-    return int(tensor.numel() * tensor.element_size())
-
-
 def first_bytes(storage: torch.UntypedStorage, count: int) -> torch.UntypedStorage:
     """A second storage over the start of this one's memory. It has a descriptor of its own."""
     return torch._C.StorageBase.__getitem__(storage, slice(0, count))
@@ -115,29 +111,30 @@ def base_of(storage: torch.UntypedStorage) -> torch.Tensor:
     return spanning(getattr(construct, "__wrapped__", construct), storage)
 
 
+def _in_form_of(given: Any, storage: torch.UntypedStorage) -> Any:
+    """Later releases give the tensor the dtype of a typed storage."""
+    return storage if given is untyped(given) else typed(storage, given.dtype)
+
+
 def spanning(original: Function, storage: Any) -> torch.Tensor:
     """A wrapper for torch_npu's function that makes the descriptor's tensor."""
-    size = nbytes(storage)
-
-    def in_form_given(other: torch.UntypedStorage) -> Any:
-        """Later releases give the tensor the dtype of a typed storage."""
-        return other if storage is untyped(storage) else typed(other, storage.dtype)
-
-    safe = with_descriptor(untyped(storage))
-    if safe is not untyped(storage):
-        return original(in_form_given(safe))
+    own = untyped(storage)
+    size_of = torch._C.StorageBase.nbytes
+    size = size_of(own)
+    if not has_descriptor(own) and size and is_on_npu(own):
+        return original(_in_form_of(storage, first_bytes(own, size)))
     try:
         base = original(storage)
     except RuntimeError as error:
         # torch_npu's own DLPack import describes any shape with a single stride.
         if "unequal size length" not in str(error):
             raise
-        return original(in_form_given(first_bytes(safe, size)))
-    if 0 < size < nbytes(storage) and not is_private(base):
+        return original(_in_form_of(storage, first_bytes(own, size)))
+    if 0 < size < size_of(own) and not is_private(base):
         # A loaded dtype view may be described as larger than it is, and has been grown to fit.
-        untyped(storage).resize_(size)
+        own.resize_(size)
         base = original(storage)
-    if size_in_bytes(base) == size or not size or base.device.type != "npu" or is_private(base):
+    if base.nbytes == size or not size or base.device.type != "npu" or is_private(base):
         return base
     if size % base.element_size():
         return as_bytes(base)

@@ -81,9 +81,7 @@ def _give_own_storages(parameter: torch.Tensor, state: dict[str, Any], taken: se
         if tensor.layout is not torch.strided or not tensor.is_npu:
             return False
         storage = tensor.untyped_storage()
-        is_part = storage.nbytes() != storages.size_in_bytes(tensor) and not storages.is_private(
-            tensor
-        )
+        is_part = storage.nbytes() != tensor.nbytes and not storages.is_private(tensor)
         is_shared = storage._cdata in taken
         taken.add(storage._cdata)
         return bool(is_part or is_shared or not tensor.is_contiguous())

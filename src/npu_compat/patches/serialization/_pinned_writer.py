@@ -29,14 +29,18 @@ _NEVER_STORAGES = (bool, dict, int, str, tuple, type, type(None), FunctionType, 
 class _Record:
     """An NPU storage that is to be written."""
 
+    __slots__ = ("base", "dtype", "is_private", "location", "placeholder", "size", "storage")
+
     def __init__(self, storage: torch.UntypedStorage) -> None:
         self.storage = storage
         #: Of its bytes in the file, which for a private format is without the padding.
         self.size: int = storage.nbytes()
-        self.base: Any = storages.base_of(storage) if self.size else None
-        self.is_private = self.base is not None and storages.is_private(self.base)
+        self.base: Any = None
+        if self.size:
+            self.base = storages.base_of(storage)
+        self.is_private = self.size > 0 and storages.is_private(self.base)
         if self.is_private:
-            self.size = storages.size_in_bytes(self.base)
+            self.size = self.base.nbytes
         self.placeholder = torch.UntypedStorage(1 if self.size else 0)
         #: The device that the file is to name, if it is not the storage's own.
         self.location: str | None = None
@@ -76,9 +80,10 @@ class PinnedSave:
         return next(self._on_host)
 
     def _record_of(self, storage: torch.UntypedStorage) -> _Record:
-        if storage._cdata not in self._by_identity:
-            self._by_identity[storage._cdata] = _Record(storage)
-        return self._by_identity[storage._cdata]
+        record = self._by_identity.get(storage._cdata)
+        if record is None:
+            record = self._by_identity[storage._cdata] = _Record(storage)
+        return record
 
     def persistent_id(self, obj: Any, torchs_persistent_id: Function) -> Any:
         if type(obj) is _Record:  # `reduce` has put it in the place of a typed storage.
@@ -149,7 +154,8 @@ class Writer(wrapt.ObjectProxy):  # type: ignore[misc]
 
 def pickling_for(save: PinnedSave, pickle_module: Any) -> WithPickler:
     """The pickle module, with a pickler that tells `save` of each NPU storage."""
-    never_storages = frozenset({*_NEVER_STORAGES, torch.Tensor})
+    of_storage_classes = type(torch.FloatStorage)
+    never_storages = {*_NEVER_STORAGES, torch.Tensor, _reduce.NoHooks, of_storage_classes}
     their_reducer = getattr(pickle_module.Pickler, "reducer_override", None)
 
     class Pickler(pickle_module.Pickler):  # type: ignore[misc]

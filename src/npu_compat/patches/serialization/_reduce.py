@@ -86,14 +86,20 @@ def is_plain(tensor: torch.Tensor, base: torch.Tensor) -> bool:
     return tensor.dtype == base.dtype == storages.storage_dtype(base) and not tensor.has_names()
 
 
+class NoHooks:
+    """It pickles as an empty OrderedDict, which itself looks up its class's slots each time."""
+
+    def __reduce_ex__(self, protocol: object) -> Reduction:
+        return OrderedDict, ()
+
+
 def plain(tensor: torch.Tensor, storage: Any) -> Reduction:
     """What `as_stock` gives for a plain tensor, in a fraction of the time.
 
     `storage` is whatever the pickler will identify as the tensor's typed storage.
     """
     place = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
-    no_hooks: OrderedDict[int, Function] = OrderedDict()
-    return torch._utils._rebuild_tensor_v2, (storage, *place, tensor.requires_grad, no_hooks)
+    return torch._utils._rebuild_tensor_v2, (storage, *place, tensor.requires_grad, NoHooks())
 
 
 def as_stock(tensor: torch.Tensor, protocol: int) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
@@ -21,12 +22,9 @@ class _Copies(NamedTuple):
     """A batch that is on its way to the host."""
 
     buffer: torch.Tensor
-    targets: list[torch.Tensor]
+    #: Of each storage, in the order in which they lie in the buffer.
+    sizes: list[int]
     streams: list[torch.npu.Stream]
-
-
-def _room_for(base: torch.Tensor) -> int:
-    return pinned.room_for(storages.size_in_bytes(base))
 
 
 def _copyable(base: torch.Tensor) -> torch.Tensor:
@@ -52,12 +50,13 @@ class DoubleBuffer:
         else:
             buffer = self._buffers.pop(0)
         self._buffers.append(buffer)
-        targets = pinned.start_copies([_copyable(base) for base in batch], buffer)
+        sources = [_copyable(base) for base in batch]
+        sizes = [target.nbytes for target in pinned.start_copies(sources, buffer)]
         devices = {base.get_device() for base in batch}
         streams = [torch.npu.current_stream(index) for index in devices]
         for stream in streams:
             stream.query()  # This hands the copies to the device, so that they run meanwhile.
-        return _Copies(buffer, targets, streams)
+        return _Copies(buffer, sizes, streams)
 
     def wait(self, copies: _Copies) -> None:
         for stream in copies.streams:
@@ -71,19 +70,19 @@ def _one_by_one(copies: _Copies) -> Iterator[torch.UntypedStorage]:
     to the start of the buffer, over those that have been written.
     """
     buffer = copies.buffer.untyped_storage()
-    start = buffer.data_ptr()
-    for target in copies.targets:
-        size = storages.size_in_bytes(target)
-        if target.data_ptr() != start:
-            ctypes.memmove(start, target.data_ptr(), size)
-        yield storages.first_bytes(buffer, size)
+    first_bytes = functools.cache(functools.partial(storages.first_bytes, buffer))
+    start = address = buffer.data_ptr()
+    for size in copies.sizes:
+        if address != start:
+            ctypes.memmove(start, address, size)
+        yield first_bytes(size)
+        address += pinned.room_for(size)
 
 
-def _in_batches(bases: Bases, buffer_size: int) -> list[Bases]:
+def _in_batches(bases: Bases, rooms: list[int], buffer_size: int) -> list[Bases]:
     batches: list[Bases] = [[]]
     used = 0
-    for base in bases:
-        room = _room_for(base)
+    for base, room in zip(bases, rooms):
         if used + room > buffer_size:
             batches.append([])
             used = 0
@@ -94,10 +93,10 @@ def _in_batches(bases: Bases, buffer_size: int) -> list[Bases]:
 
 def through_shared_buffers(bases: Bases) -> Generator[torch.UntypedStorage, None, None]:
     """Each storage's bytes on the host, which stay valid until the next is asked for."""
-    rooms = [_room_for(base) for base in bases]
+    rooms = [pinned.room_for(base.nbytes) for base in bases]
     buffer_size = min(sum(rooms), max(_BATCH_SIZE, *rooms))
     buffers = DoubleBuffer(buffer_size)
-    first, *later = _in_batches(bases, buffer_size)
+    first, *later = _in_batches(bases, rooms, buffer_size)
     coming = buffers.start(first)
     for batch in later:
         arrived = coming

@@ -9,7 +9,6 @@ from npu_compat.helpers import machine, torch, torch_npu
 from npu_compat.helpers.storages import Reduction
 
 from . import _loopback, _message
-from ._message import Message
 
 _DRIVER_REFUSED = "the driver refused to export it"
 _NOT_ALLOCATED_HERE = "torch_npu did not allocate the tensor's memory"
@@ -59,7 +58,7 @@ def why_not_shareable(tensor: torch.Tensor) -> str | None:
     return reason
 
 
-def reduce(reducer: Function, tensor: torch.Tensor) -> Reduction:
+def reduce(reducer: Function, tensor: torch.Tensor, to_pickle: bool = False) -> Reduction:
     """As it makes a handle, torch_npu waits for the current stream, or records an event there."""
     try:
         reduction: Reduction = reducer(tensor)
@@ -70,22 +69,24 @@ def reduce(reducer: Function, tensor: torch.Tensor) -> Reduction:
             if sign in str(error):
                 raise NotShareable(reason) from error
         raise
-    _, args = reduction
+    rebuild, args = reduction
     message = _message.parse(args)
     if message is None or message.storage_handle is None:
         return reduction
-    if not _was_exported(message, tensor.get_device()):
+    if not _was_exported(message.storage_handle, tensor.get_device()):
         # Nobody will load this message, and its counter would keep the memory for ever.
         file, slot = message.ref_counter_handle, message.ref_counter_offset
         torch.UntypedStorage._release_ipc_counter_npu(file, slot)
         raise NotShareable(_DRIVER_REFUSED)
     _loopback.note(tensor, message)
+    if to_pickle:  # A tuple pickles faster than a torch.Size.
+        return rebuild, (message.tensor_cls, tuple(message.tensor_size), *args[2:])
     return reduction
 
 
-def _was_exported(message: Message, device_index: int) -> bool:
+@functools.lru_cache  # Small tensors share a segment, and so a handle.
+def _was_exported(handle: bytes, device_index: int) -> bool:
     """If the driver lacks the feature, torch_npu only prints that, and sends an unset handle."""
-    handle = message.storage_handle
     letter, words = handle[1:2], handle[2:]
     if letter == _EXPANDABLE and len(words) % 8 == 0:
         return any(words[-8:])

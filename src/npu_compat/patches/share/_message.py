@@ -27,6 +27,9 @@ class Message(NamedTuple):
     event_sync_required: bool
 
 
+_LENGTH = len(Message._fields)
+
+
 def parse(args: tuple[Any, ...]) -> Message | None:
     """None if another library's reducer made these arguments."""
-    return Message._make(args) if len(args) == len(Message._fields) else None
+    return tuple.__new__(Message, args) if len(args) == _LENGTH else None

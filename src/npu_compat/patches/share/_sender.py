@@ -50,15 +50,12 @@ class Sender:
         if self._mode == "copy" and not _marks.is_marked(tensor) and not _is_freed(tensor):
             return self._copy(reducer, tensor)
         try:
-            return self._share(reducer, is_the_users, tensor)
+            if not is_the_users and (reason := _ipc.why_not_shareable(tensor)):
+                raise _ipc.NotShareable(reason)
+            return _ipc.reduce(reducer, tensor, to_pickle=True)
         except _ipc.NotShareable as refusal:
             self._check_that_a_copy_will_do(refusal, tensor)
         return self._copy(reducer, tensor)
-
-    def _share(self, reducer: Function, is_the_users: bool, tensor: torch.Tensor) -> Reduction:
-        if not is_the_users and (reason := _ipc.why_not_shareable(tensor)):
-            raise _ipc.NotShareable(reason)
-        return _ipc.reduce(reducer, tensor)
 
     def _check_that_a_copy_will_do(self, refusal: _ipc.NotShareable, tensor: torch.Tensor) -> None:
         if _is_freed(tensor):

@@ -74,7 +74,7 @@ def _tied_to_the_others(source: torch.Tensor, npu_format: int, call: Call) -> to
     """A storage is moved once, for the first tensor that has it. The rest are views of that."""
     storage = source.untyped_storage()
     if storage._cdata not in call.moved:
-        if source.is_contiguous() and storages.size_in_bytes(source) == storage.nbytes():
+        if source.is_contiguous() and source.nbytes == storage.nbytes():
             tensor = _placed(source, npu_format)
             call.moved[storage._cdata] = storage, tensor
             return tensor
