@@ -17,14 +17,20 @@ def pytest_addoption(parser):
     parser.addoption("--proofs", help="a folder in which to note the tests that fail unpatched")
     parser.addoption("--all-samples", action="store_true", help="try all of torch's operators")
     parser.addoption("--together", action="store_true", help="test no patch alone, to save time")
+    parser.addoption(
+        "--apart", action="store_true", help="only the cases that --together leaves out"
+    )
     parser.addoption("--patch", help="run only this patch's tests, with that patch alone")
 
 
 def pytest_collection_modifyitems(config, items):
     def is_chosen(test):
+        patches = test.callspec.params.get("patches", "") if hasattr(test, "callspec") else ""
+        if config.getoption("--apart"):
+            return patches not in ("", "all")
         marker = test.get_closest_marker("patch")
-        return marker and marker.args[0] == name and "all" not in test.callspec.params["patches"]
+        return marker and marker.args[0] == config.getoption("--patch") and "all" not in patches
 
-    if name := config.getoption("--patch"):
+    if config.getoption("--patch") or config.getoption("--apart"):
         config.hook.pytest_deselected(items=[test for test in items if not is_chosen(test)])
         items[:] = [test for test in items if is_chosen(test)]

@@ -93,6 +93,8 @@ class Patch(NamedTuple):
     edits_after: Mapping[str, Callable[[], Iterable[Edit]]] = {}
     #: Whether the fault gives a wrong result, or loses or leaks data. `status` leads with those.
     mends_wrong_results: bool = False
+    #: Whether `all` leaves it off. That is for one that changes what programs mean.
+    only_by_name: bool = False
 
 
 class NotApplicable(Exception):

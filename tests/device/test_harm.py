@@ -338,9 +338,11 @@ def test_work_on_the_cpu(name):
 #: They are reached only as a process exits, through a compiler, by the test of calls afterwards, or
 #: on the releases that log variables unasked, coalesce, or have stock's `parallel_apply`.
 #: `batch_isend_irecv` needs two ranks, which test_reductions_over_ranks.py gives it.
+#: Unpatched, the copies between devices abort; test_parallel.py has them.
 REACHED_ELSEWHERE = (
     r"handle_exception|_log_once|[iI]nductor|memory|device_limit|empty_cache|_snapshot"
     r"|_coalescing|batch_isend_irecv|data_parallel:parallel_apply"
+    r"|_C:_(scatter|gather|broadcast)|nccl:is_available"
 )
 
 

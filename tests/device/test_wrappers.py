@@ -119,7 +119,7 @@ def test_every_function_that_pickled_still_does():
     wrapped = {
         edit.target.rpartition(":")[2].rpartition(".")[2]
         for patch in catalogue.built_in().values()
-        if patch.waits_for in sys.modules
+        if patch.waits_for in sys.modules and not patch.only_by_name
         for edit in patch.edits()
         if isinstance(edit, Wrap)
     }

@@ -33,6 +33,7 @@ class Machine:
         shutil.copytree(os.environ["ASCEND_HOME_PATH"], self.toolkit)
         for library in _build.build().iterdir():
             (self.libraries / library.name).symlink_to(library)
+        (self.libraries / "libascend_hal.so").unlink()  # It is the driver's, and not the toolkit's.
         self.write(self.home / "ascend-toolkit/set_env.sh")
         self.write(root / "dev/davinci0")
         self.write(root / "sys/bus/pci/devices/0000:c1:00.0/vendor", "0x19e5\n")

@@ -29,12 +29,12 @@ def apply(names: Names = None, *, force: bool = False) -> dict[str, Status]:
     """Turn patches on, beside those that are on already: all of them or, if one fails, none.
 
     `names` is an iterable or a comma-separated string; None is the default set, and "all" is
-    every patch. `force` also turns on those that the release is not known to need. Another
-    package's patch that fails gives only a warning, unless it is named.
+    every patch but `cuda`. `force` also turns on those that the release is not known to need.
+    Another package's patch that fails gives only a warning, unless it is named.
     """
     named = as_words(names, "default")
     before = status()
-    chosen = choose(named, registry.patches)
+    chosen = choose(named, registry.patches, to_turn_on=True)
     optional = [name for name in chosen if "." in name and name not in named]
     registry.apply(chosen, Request.FORCED if force else Request.ON, optional)
     return _report(before)

@@ -48,6 +48,8 @@ BUILT_IN = (
     "operators",
     "fallbacks",
     "oom",
+    "parallel",
+    "cuda",
 )
 
 #: Another package's patch has a dot in its name, which none of ours has.

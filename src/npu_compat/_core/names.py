@@ -18,10 +18,10 @@ def words(text: str) -> list[str]:
     return re.findall(r"""[^\s,;，；、"'\[\]]+""", signs_attached)
 
 
-def expand(word: str, patches: Mapping[str, Patch]) -> list[str]:
+def expand(word: str, patches: Mapping[str, Patch], to_turn_on: bool = False) -> list[str]:
     """The patches that a name or a group stands for."""
     if word == "all":
-        return list(patches)
+        return [name for name, patch in patches.items() if not (to_turn_on and patch.only_by_name)]
     if word == "default":
         return [name for name, patch in patches.items() if patch.default]
     if word in patches:
@@ -43,7 +43,7 @@ def as_words(names: Names, group: str) -> list[str]:
     return words(",".join(items))
 
 
-def choose(named: list[str], patches: Mapping[str, Patch]) -> list[str]:
+def choose(named: list[str], patches: Mapping[str, Patch], to_turn_on: bool = False) -> list[str]:
     """The patches that these words stand for, in the catalogue's order."""
-    chosen = {name for word in named for name in expand(word, patches)}
+    chosen = {name for word in named for name in expand(word, patches, to_turn_on)}
     return [name for name in patches if name in chosen]

@@ -77,12 +77,7 @@ SOUND = {
     "dataloader": "",
     "arguments": "",
     "scaler": "",
-    "compile": """
-        2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
-        2.3.1.post6 2.4.0 2.4.0.post2 2.4.0.post4 2.5.1 2.5.1.post1 2.6.0.post3 2.6.0.post5
-        2.9.0.post6 2.9.0.post8 2.9.0.post9 2.10.0.post7 2.11.0.post2 2.11.0.post3 2.12.0
-        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
-    """,
+    "compile": "",
     "process": "",
     "layers": "",
     "convert": "",
@@ -112,6 +107,12 @@ SOUND = {
         2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0rc1 2.11.0 2.11.0.post2 2.11.0.post3
         2.12.0rc1 2.12.0 2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
     """,
+    "parallel": """
+        2.9.0 2.9.0.post2 2.9.0.post4 2.9.0.post6 2.9.0.post8 2.9.0.post9 2.9.1 2.10.0
+        2.10.0.post2 2.10.0.post4 2.10.0.post6 2.10.0.post7 2.11.0.post3 2.12.0rc1 2.12.0
+        2.12.0.post2 2.12.0.post3 2.13.0 2.14.0
+    """,
+    "cuda": "",
     "gradients.gradient_of_inverse": """
         2.1.0.post17 2.6.0.post3 2.6.0.post5 2.7.1 2.7.1.post2 2.7.1.post4 2.7.1.post6 2.7.1.post8
         2.7.1.post10 2.7.1.post11 2.8.0 2.8.0.post2 2.8.0.post4 2.8.0.post5 2.9.0 2.9.0.post2
@@ -305,6 +306,9 @@ UNKNOWN: dict[str, str] = {
     "fallbacks": """
         2.1.0.post8 2.1.0.post10 2.1.0.post12 2.1.0.post13 2.1.0.post17 2.3.1.post2 2.3.1.post4
         2.3.1.post6
+    """,
+    "cuda": """
+        2.12.0rc1
     """,
     "gradients.gradient_of_a_solve_with_a_transposed_matrix": """
         2.1.0.post8 2.1.0.post10 2.3.1.post2 2.3.1.post4 2.4.0 2.4.0.post2

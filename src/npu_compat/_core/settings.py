@@ -86,7 +86,7 @@ class _Choice:
             self.is_on = dict.fromkeys(self._removed_by_name, False)
             return
         subject = word.lstrip("+-")
-        for name in names.expand(subject, patches):
+        for name in names.expand(subject, patches, to_turn_on=not word.startswith("-")):
             if word.startswith("-"):
                 self.is_on[name] = False
                 if name == subject:

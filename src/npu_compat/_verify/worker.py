@@ -37,7 +37,11 @@ _LOADED_LATE = (
 
 def trial(reproducer: Callable[[], None], names: list[str]) -> str:
     """Run a reproducer with these patches forced on. It raises if the fault is there."""
-    for name, status in apply(names, force=True).items():
+    try:
+        statuses = apply(names, force=True)
+    except NotApplicable as reason:
+        return f"n/a: {reason}"
+    for name, status in statuses.items():
         if status.state == "unavailable" and reproducer in _reproducers(name):
             return f"n/a: {status.reason}"
     return _run(reproducer, is_patched=bool(names))
@@ -107,7 +111,7 @@ def _in_a_fork(function: Callable[..., str], *arguments: object) -> str:
 
 
 def _outcomes(name: str, reproducer: Callable[[], None], modes: list[str]) -> dict[str, str]:
-    turned_on = {"without": [], "with": [name], "together": ["all"]}
+    turned_on = {"without": [], "with": [name], "together": ["all", name]}
     return {mode: _in_a_fork(trial, reproducer, turned_on[mode]) for mode in modes}
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 import sys
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
@@ -68,8 +67,9 @@ def is_from_torch_npu(value: object) -> bool:
 def as_npu(device: Any) -> Any:
     """What `transfer_to_npu`, if it is imported, takes a device or a device's name to mean."""
     if TRANSFER in sys.modules:
-        if isinstance(device, str) and re.fullmatch(r"cuda(:\d+)?", device):
-            return "npu" + device.removeprefix("cuda")
+        if isinstance(device, str):
+            is_cuda = device == "cuda" or (device.startswith("cuda:") and device[5:].isdecimal())
+            return "npu" + device.removeprefix("cuda") if is_cuda else device
         if isinstance(device, torch.device) and device.type == "cuda":
             return torch.device("npu", device.index)
     return device

@@ -41,6 +41,7 @@ __all__ = [
     "lacks_a_derivative",
     "map_tensors",
     "note_detour",
+    "note_unchecked",
     "overload_of",
     "plainly",
     "reduction_of",
@@ -89,10 +90,21 @@ def note_detour(patch: str, operator: str) -> None:
         listener(patch, operator)
 
 
-def listen(on_a_takeover: Callable[[], object], on_a_detour: Callable[[str, str], object]) -> None:
-    """For a simulator, which hears of each kernel that changes hands and of `note_detour`."""
+def note_unchecked(call: str, reason: str) -> None:
+    """Say that a call has run in a way that it may not on a chip, so that a report counts it."""
+    for listener in listeners.of_unchecked:
+        listener(call, reason)
+
+
+def listen(
+    on_a_takeover: Callable[[], object],
+    on_a_detour: Callable[[str, str], object],
+    on_unchecked: Callable[[str, str], object],
+) -> None:
+    """For a simulator, which hears of each kernel that changes hands and of the two notes above."""
     listeners.of_kernels.append(on_a_takeover)
     listeners.of_detours.append(on_a_detour)
+    listeners.of_unchecked.append(on_unchecked)
 
 
 def uses_jit_kernels(*arguments: object) -> bool:

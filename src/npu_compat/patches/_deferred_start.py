@@ -54,13 +54,13 @@ def _zero_if_deferred(original: Function, *args: Any, **kwargs: Any) -> Any:
     return 0 if _is_deferred() else original(*args, **kwargs)
 
 
-class _Generators(tuple[Any, ...]):
+class Generators(tuple[Any, ...]):
     """Stands for `torch.npu.default_generators`, which is empty until a start replaces it."""
 
     def _current(self) -> tuple[torch.Generator, ...]:
         _start_if_deferred()
         generators = torch_npu.npu.default_generators
-        return () if isinstance(generators, _Generators) else generators
+        return () if isinstance(generators, Generators) else generators
 
     def __getitem__(self, index: Any) -> Any:
         return self._current()[index]
@@ -85,4 +85,4 @@ def edits() -> Iterator[Edit]:
         if hasattr(torch_npu.npu.memory, name):
             yield Wrap(f"torch_npu.npu.memory:{name}", _after_starting)
     if not is_started() and hasattr(torch_npu.npu, "default_generators"):
-        yield Replace("torch_npu.npu:default_generators", _Generators())
+        yield Replace("torch_npu.npu:default_generators", Generators())

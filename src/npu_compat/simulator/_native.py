@@ -76,6 +76,11 @@ def _record(kind: bytes, operator: bytes, detail: bytes, calls: bytes) -> None:
         _findings.record(kind.decode(), *texts)
 
 
+def record_unchecked(call: str, reason: str) -> None:
+    runtime().simulator_count_unchecked_call()
+    _findings.record(_findings.UNCHECKED, call, reason)
+
+
 def record_detour(patch: str, operator: str) -> None:
     detail = f"the chip refuses it, so `{patch}` waits and copies both ways"
     kernels().simulator_record_detour(operator.encode(), detail.encode())

@@ -37,7 +37,7 @@ class _Factory(Builtin):
         return self.__wrapped__(*args, **kwargs)
 
 
-def _translating_class(real: type) -> type:
+def translating_class(real: type) -> type:
     """A subclass that makes instances of `real`, and counts all of those as its own."""
 
     class Translating(type):
@@ -51,11 +51,16 @@ def _translating_class(real: type) -> type:
                 return isinstance(instance, real)
             return super().__instancecheck__(instance)
 
+        def __subclasscheck__(cls, subclass: type) -> bool:
+            if cls is stand_in:
+                return issubclass(subclass, real)
+            return super().__subclasscheck__(subclass)
+
     stand_in = Translating(real.__name__, (real,), {"__module__": "torch", "__doc__": real.__doc__})
     return stand_in
 
 
-def _is_from_transfer(value: Any) -> bool:
+def is_from_transfer(value: Any) -> bool:
     code = getattr(value, "__code__", None)
     return code is not None and code.co_filename.endswith("transfer_to_npu.py")
 
@@ -68,7 +73,7 @@ def _cache_methods(target: str, cached: Any) -> Iterator[Edit]:
 
 def _edits_of_function(name: str, function: Any) -> Iterator[Edit]:
     original = inspect.unwrap(function)
-    is_wrapped = _is_from_transfer(function)
+    is_wrapped = is_from_transfer(function)
     if not inspect.isbuiltin(original):
         if is_wrapped:
             yield from _cache_methods(f"torch:{name}", function.__wrapped__)
@@ -80,9 +85,9 @@ def _edits_of_class(name: str) -> Iterator[Edit]:
     """By release, `transfer_to_npu` puts a subclass or a function in a class's place."""
     theirs: Any = getattr(torch, name, None)
     if type(theirs) is type and theirs.__module__.endswith("transfer_to_npu"):
-        yield Replace(f"torch:{name}", _translating_class(theirs.__bases__[0]))
-    elif _is_from_transfer(theirs):
-        yield Replace(f"torch:{name}", _translating_class(theirs.__wrapped__))
+        yield Replace(f"torch:{name}", translating_class(theirs.__bases__[0]))
+    elif is_from_transfer(theirs):
+        yield Replace(f"torch:{name}", translating_class(theirs.__wrapped__))
 
 
 def edits() -> Iterator[Edit]:

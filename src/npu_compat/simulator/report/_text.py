@@ -37,9 +37,7 @@ def summary(new: list[Finding], in_the_baseline: int, unchecked: list[Finding], 
         sentences.append("It never used the NPU.")
     if operators := list(dict.fromkeys(entry.operator for entry in unchecked)):
         more = " and more" if operators[_MOST_NAMES:] else ""
-        sentences.append(
-            f"The CPU's result was taken for {', '.join(operators[:_MOST_NAMES])}{more}."
-        )
+        sentences.append(f"Those include {', '.join(operators[:_MOST_NAMES])}{more}.")
     if run.exit_status:
         sentences.append(f"It ended with status {run.exit_status}, and may have left code unrun.")
     if in_the_baseline:
