@@ -77,15 +77,23 @@ class Job(NamedTuple):
     in_ci: tuple[str, ...] = ()
     #: The findings that it may have. With none, it is strict.
     baseline: Path | None = None
+    devices: int = 1
+    #: "cuda" for one that is written for GPUs. It runs with that patch, and not unpatched.
+    device: str = "npu"
+    #: One on the hub. It is fetched first, since the job itself may talk to no other machine.
+    model: str = ""
 
 
 JOBS = [
     # Tokens can be held to the CPU's only in float32, which a chip refuses for this attention.
-    Job("vllm", "vllm", in_ci=("graphs_on_two",), baseline=TESTS / "vllm-baseline.json"),
-    Job("deepspeed", "training", in_ci=("zero_3",)),
+    Job("vllm", "vllm", in_ci=("graphs_on_two",), baseline=TESTS / "vllm-baseline.json", devices=2),
+    Job("deepspeed", "training", in_ci=("zero_3",), devices=2),
     Job("trl", "training", in_ci=("sft_float16", "sft_packed_bfloat16", "grpo")),
     Job("transformers", "training"),
     Job("diffusers", "training"),
+    Job("lightning", "training", in_ci=("trainer_bfloat16",), devices=2, device="cuda"),
+    Job("timm", "training", device="cuda"),
+    Job("whisper", "training", device="cuda", model="openai/whisper-tiny"),
     Job("llamafactory", "llamafactory"),
     Job("swift", "swift"),
 ]
@@ -111,19 +119,30 @@ VARIABLES = {
 WAYS = {
     "cpu": {"WITHOUT_TORCH_NPU": "1", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"},
     "patched": {"NPU_COMPAT": "default"},
+    "as CUDA": {"NPU_COMPAT": "+cuda"},
     "unpatched": {"NPU_COMPAT": "off"},
 }
 #: By a case: its `values`, the `patches` that it used and its `waits`, or else its `error`.
 Outcomes = dict[str, dict[str, Any]]
 
 
+@functools.cache
+def fetch(python: Path, model: str) -> str:
+    """The folder that has its settings, tokenizer and safetensors."""
+    patterns = ["*.json", "*.txt", "*.safetensors"]
+    call = f"snapshot_download({model!r}, allow_patterns={patterns})"
+    code = f"from huggingface_hub import snapshot_download; print({call})"
+    variables = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"}
+    return subprocess.check_output([python, "-c", code], env=variables, text=True).strip()
+
+
 def run_job(job: Job, way: str, cases: tuple[str, ...]) -> tuple[Outcomes, str]:
     """With no cases named, it runs them all. It also gives the job's log."""
     python = environment_for(job.group)
-    command = [python, TESTS / f"jobs/{job.name}_job.py", "cpu" if way == "cpu" else "npu", *cases]
+    device = "cpu" if way == "cpu" else job.device
+    command = [python, TESTS / f"jobs/{job.name}_job.py", device, *cases]
     if way != "cpu":
-        devices = "2" if job.name in ("vllm", "deepspeed") else "1"
-        simulate = [python, "-m", "npu_compat", "simulate", "--devices", devices]
+        simulate = [python, "-m", "npu_compat", "simulate", "--devices", str(job.devices)]
         simulate += ["--baseline", job.baseline] if job.baseline else ["--strict"]
         simulate += ["--fail-on", "none"] if way == "unpatched" else []
         command = [*simulate, *command]
@@ -131,6 +150,7 @@ def run_job(job: Job, way: str, cases: tuple[str, ...]) -> tuple[Outcomes, str]:
         results = Path(folder, "results.json")
         caches = dict.fromkeys(["VLLM_CACHE_ROOT", "HF_HOME", "MODELSCOPE_CACHE"], folder)
         variables = {**os.environ, **VARIABLES, **WAYS[way], **caches, "RESULTS": str(results)}
+        variables["MODEL_FOLDER"] = job.model and fetch(python, job.model)
         options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         done = subprocess.run(command, cwd=folder, env=variables, text=True, **options)
         if done.returncode or not results.exists():
@@ -156,7 +176,8 @@ def check(job: Job, is_quick: bool) -> bool:
     on_the_cpu, cpus_log = run_job(job, "cpu", cases)
     is_sound = True
     waits: dict[str, list[int]] = defaultdict(list)
-    for way in ["patched"] if is_quick else ["patched", "unpatched"]:
+    ways = ["as CUDA"] if job.device == "cuda" else ["patched", "unpatched"]
+    for way in ways[:1] if is_quick else ways:
         outcomes, log = run_job(job, way, cases)
         for line in log.splitlines():
             if "npu-compat" in line and "through the CPU" in line and "float64" not in line:

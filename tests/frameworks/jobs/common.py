@@ -91,7 +91,7 @@ def outcome_of(case):
             traceback.print_exc()
             return json.dumps({"error": isolate.in_one_line(error)})
         used = [name for name, status in npu_compat.status().items() if status.uses]
-        waits = simulator.counter("syncs") if DEVICE == "npu" else 0
+        waits = 0 if DEVICE == "cpu" else simulator.counter("syncs")
         return json.dumps({"values": values, "patches": used, "waits": waits})
 
     answer = isolate.outcome(run, seconds=900)
