@@ -16,18 +16,26 @@ import frameworks
 import proofs
 from environments import ROOT, RUNTIME, TESTING, UV, install, install_project, plain, run
 
-DEMO_RELEASE = "2.7.1"
-TEST_RELEASES = ["2.7.1", "2.13.0"]
+#: The commands use this one unless they are given others.
+USUAL_RELEASE = "2.7.1"
+NEWEST_RELEASE = "2.13.0"
 #: Between them, these have every fault.
-CI_RELEASES = {*TEST_RELEASES, "2.6.0", "2.10.0.post4"}
+CI_RELEASES = [USUAL_RELEASE, NEWEST_RELEASE, "2.6.0", "2.10.0.post4"]
 OLDEST = ["packaging==21.0", "wrapt==1.14.0", "importlib-metadata==4.11.4"]
 OLDEST += ["xopen==2.0.2", "webencodings==0.5.1"]
 TOOLS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==19.1.7", UV, *RUNTIME, *TESTING]
 FOR_JOBS = ["transformers>=4.57,<6", "accelerate", "peft", "ray", "safetensors", "expecttest"]
 #: The simulator's own tests are written for these.
 OLDEST_WITH_JOBS = (2, 7)
-#: Each tries a part of torch's samples of its operators, which takes about five minutes.
-RELEASES_WITH_SAMPLES = ["2.7.1"]
+#: Most of these start whole programs, at seconds each. `test` leaves them to `test-the-rest`.
+_SLOW = "reproducers harm activation commands compile ecosystem exchange overrides"
+SLOW_TESTS = [f"tests/device/test_{name}.py" for name in _SLOW.split()]
+#: They test our own commands, which are the same on every release. So one release is enough.
+TESTS_OF_COMMANDS = [
+    "tests/device/test_commands.py",
+    "tests/simulator/test_command.py",
+    "tests/simulator/test_report.py",
+]
 ON_TWO_CORES = ["-q", "-n2", "--dist=worksteal"]
 
 
@@ -56,7 +64,7 @@ def simulate(python: Path, *arguments: object, **variables: str) -> None:
 
 
 def verify(releases: list[str]) -> None:
-    for release in releases or [DEMO_RELEASE]:
+    for release in releases or [USUAL_RELEASE]:
         run(with_project(release), "-m", "npu_compat", "verify", "--simulate")
 
 
@@ -70,7 +78,7 @@ def lint() -> None:
 
 
 def test_patch(name: str, releases: list[str]) -> None:
-    for release in releases or [DEMO_RELEASE]:
+    for release in releases or [USUAL_RELEASE]:
         python = with_project(release)
         run(python, "-m", "npu_compat", "verify", "--simulate", name)
         simulate(python, "-m", "pytest", *ON_TWO_CORES, f"--patch={name}", "tests/device")
@@ -84,32 +92,50 @@ def test_core() -> None:
 
 
 def test_without_torch_npu() -> None:
-    base = environments.with_torch(TEST_RELEASES[-1])
+    base = environments.with_torch(NEWEST_RELEASE)
     install(base, "safetensors")
     python = environments.beside(base, "laptop")
     install_project(python)
     run(python, "-m", "pytest", "-q", "tests/laptop")
 
 
-def test_release(release: str, *options: str) -> None:
+def pytest_on(release: str, *arguments: str) -> None:
+    has_jobs = environments.line_of(release) >= OLDEST_WITH_JOBS
+    python = with_jobs(release) if has_jobs else with_project(release)
+    install(python, "--no-deps", "--reinstall", ROOT / "examples/acme")
+    print(f"Testing on torch_npu {release}: {' '.join(arguments)}", flush=True)
+    simulate(python, "-m", "pytest", *ON_TWO_CORES, *arguments)
+
+
+def without(files: list[str]) -> list[str]:
+    return [f"--ignore={file}" for file in files]
+
+
+def test(releases: list[str]) -> None:
+    lint()
+    test_core()
+    for release in releases or [USUAL_RELEASE]:
+        pytest_on(release, "--together", "tests/device", *without(SLOW_TESTS))
+
+
+def test_the_rest_of_the_usual_release(*options: str) -> None:
+    pytest_on(USUAL_RELEASE, *options, "--apart", "tests/device", *without(SLOW_TESTS))
+    files = [file for file in SLOW_TESTS if file not in TESTS_OF_COMMANDS]
+    suites = ["tests/simulator", "tests/jobs", "tests/stress"]
+    pytest_on(USUAL_RELEASE, *options, *files, *suites, *without(TESTS_OF_COMMANDS))
+    # By themselves, since importing torch's samples changes the settings of torch and hypothesis.
+    pytest_on(USUAL_RELEASE, "tests/samples")
+
+
+def test_another_release(release: str, *options: str) -> None:
     suites = ["tests/device"]
     if environments.line_of(release) >= OLDEST_WITH_JOBS:
-        python = with_jobs(release)
         suites.append("tests/simulator")
+    if release == NEWEST_RELEASE:
+        suites += ["tests/jobs", "tests/stress", "tests/diagnosis"]
     else:
-        python = with_project(release)
-    if release in TEST_RELEASES:
-        suites += ["tests/jobs", "tests/stress"]
-    if release != TEST_RELEASES[0]:
-        options = (*options, "--together")
-    if release == TEST_RELEASES[-1]:
-        suites.append("tests/diagnosis")
-    install(python, "--no-deps", "--reinstall", ROOT / "examples/acme")
-    print(f"Testing on torch_npu {release}: {', '.join(suites)}", flush=True)
-    simulate(python, "-m", "pytest", *ON_TWO_CORES, *options, *suites)
-    if release in RELEASES_WITH_SAMPLES:
-        # Apart, since importing torch's samples changes the settings of torch and of hypothesis.
-        simulate(python, "-m", "pytest", *ON_TWO_CORES, "tests/samples")
+        suites += without(TESTS_OF_COMMANDS)
+    pytest_on(release, *options, "--together", *suites)
 
 
 def check_proofs(folder: Path) -> None:
@@ -119,26 +145,23 @@ def check_proofs(folder: Path) -> None:
     print("Each patch's tests fail without it.", flush=True)
 
 
-def test(more_releases: list[str]) -> None:
-    lint()
-    test_core()
+def test_the_rest(more_releases: list[str]) -> None:
     test_without_torch_npu()
-    releases = list(dict.fromkeys(TEST_RELEASES + more_releases))
-    has_every_fault = CI_RELEASES.issubset(releases)
+    releases = list(dict.fromkeys(CI_RELEASES + more_releases))
     with tempfile.TemporaryDirectory() as files, tempfile.TemporaryDirectory() as evidence:
         exchange = f"--exchange={files}"
-        options = [exchange, f"--proofs={evidence}"] if has_every_fault else [exchange]
-        for release in releases:
-            test_release(release, *options)
+        options = exchange, f"--proofs={evidence}"
+        test_the_rest_of_the_usual_release(*options)
+        for release in releases[1:]:
+            test_another_release(release, *options)
         for release in releases[:-1]:  # These have yet to read what the later ones wrote.
             python = environments.with_torch_npu(release)
             simulate(python, "-m", "pytest", "-q", exchange, "tests/device/test_exchange.py")
-        if has_every_fault:
-            check_proofs(Path(evidence))
+        check_proofs(Path(evidence))
 
 
 def test_installs_and_examples(releases: list[str]) -> None:
-    for release in releases or TEST_RELEASES[-1:]:
+    for release in releases or [NEWEST_RELEASE]:
         python = with_jobs(release)
         tools = plain("tools", *TOOLS)
         run(tools, "-m", "pytest", "-q", "-n2", "tests/installs", UNDER_TEST=str(python))
@@ -154,14 +177,15 @@ def test_on_arm() -> None:
 
 
 def benchmark(releases: list[str]) -> None:
-    for release in releases or [DEMO_RELEASE]:
+    for release in releases or [USUAL_RELEASE]:
         simulate(with_jobs(release), "benchmarks/run.py")
 
 
 #: Each takes a list of releases.
 COMMANDS = {
-    "verify": (verify, f"run `verify --simulate` on the releases, or on {DEMO_RELEASE}"),
-    "test": (test, f"lint, types and tests, on {' and '.join(TEST_RELEASES)} and the releases"),
+    "verify": (verify, f"run `verify --simulate` on the releases, or on {USUAL_RELEASE}"),
+    "test": (test, f"lint, types and the quicker tests, on the releases or on {USUAL_RELEASE}"),
+    "test-the-rest": (test_the_rest, "the other tests, on CI's four releases and on these"),
     "installs": (test_installs_and_examples, "test each way to install, and run the examples"),
     "benchmark": (benchmark, "run the benchmark on the simulator"),
 }
@@ -172,7 +196,7 @@ def parse_arguments() -> argparse.Namespace:
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
     commands.add_parser("lint", help="check style and types, in seconds")
     commands.add_parser("arm", help="test the operators on emulated aarch64")
-    patch = commands.add_parser("patch", help=f"test one patch on the releases, or {DEMO_RELEASE}")
+    patch = commands.add_parser("patch", help=f"test one patch on the releases, or {USUAL_RELEASE}")
     patch.add_argument("name", metavar="NAME")
     patch.add_argument("releases", nargs="*", metavar="RELEASE")
     jobs = commands.add_parser("frameworks", help="run vLLM, DeepSpeed and others against the CPU")

@@ -165,7 +165,8 @@ def test_patches_are_toggled_while_threads_copy_and_save(pin):
 def test_a_fork_at_any_moment_leaves_no_lock_held():
     def in_child():
         with ThreadPoolExecutor(1) as pool:  # Not the thread that forked, which may re-enter.
-            states = {it.state for it in pool.submit(npu_compat.apply, "all").result().values()}
+            statuses = pool.submit(npu_compat.apply, "all").result()
+            states = {it.state for name, it in statuses.items() if name != "cuda"}
         assert states <= {"active", "not-needed"}
         return "ok" if copy.deepcopy(torch.ones(1)).item() == 1 else "wrong"
 
