@@ -54,7 +54,7 @@ EXTRA = "relu elu selu celu glu silu mish softmax"
 
 
 def declare_more_patches(folder: Path) -> None:
-    """A package with eight, each in a module of its own, makes thirty in all."""
+    """A package with eight, each in a module of its own."""
     info, entries = folder / "extra-1.dist-info", ["[npu_compat.patches]"]
     info.mkdir(parents=True)
     for name in EXTRA.split():
@@ -76,7 +76,7 @@ def start_up(is_quick: bool) -> None:
     (hook,) = medians(1 if is_quick else 51, "-S", "-c", START_UP, PYTHONPATH=home)
     declare_more_patches(folder := Path("extra").absolute())
     ours, theirs = medians(1 if is_quick else 7, "-c", IMPORT, PYTHONPATH=str(folder))
-    print_header("start-up, with thirty patches", "added")
+    print_header("start-up, with eight more patches", "added")
     print_row("a process that never imports torch", f"{hook * 1e3:.2f} ms")
     print_row("import torch with torch_npu", f"{ours * 1e3:.0f} ms, {ours / theirs:.2%}")
 

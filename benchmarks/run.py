@@ -20,7 +20,7 @@ PATHS = list(dict.fromkeys(case[0].__name__ for case in transfers.CASES))
 
 
 def main() -> None:
-    parts = [*PATHS, "cpu", "start_up", "training", "kernels", "operators", "checkpoints"]
+    parts = [*PATHS, "cpu", "start_up", "training", "cuda", "kernels", "operators", "checkpoints"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--seconds", type=float, default=3, help="the least time for a comparison")
@@ -48,6 +48,8 @@ def main() -> None:
             overhead.start_up(is_quick)
         if "training" in only:
             training.main(is_quick, seconds)
+        if "cuda" in only:
+            training.compare_the_translators(is_quick, seconds)
         if "kernels" in only and simulator.is_running():
             training.compare_the_simulators_ways(is_quick, seconds)
         if "operators" in only:

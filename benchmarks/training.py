@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import statistics
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -12,6 +14,7 @@ from measure import Contestant, forked, print_header, print_row, race_apart, rat
 
 from npu_compat import simulator
 from npu_compat._core.takeover import gate
+from npu_compat.helpers import TRANSFER
 
 DISTILGPT2 = {"n_layer": 6}
 #: So small that the time is nearly all Python's, where any cost of a patch would show.
@@ -84,6 +87,23 @@ def compare_the_simulators_ways(is_quick: bool, seconds: float) -> None:
         measure = functools.partial(race_apart, contestants, 4 * seconds, 1 if is_quick else 4)
         usual, kernels = forked(measure, must_work=True)
         print_row(name, f"{statistics.median(usual) * 1e3:.1f}", f"{ratio(kernels, usual):.2f}")
+
+
+def compare_the_translators(is_quick: bool, seconds: float) -> None:
+    def with_transfer(step_on: Callable[[str], Step]) -> Step:
+        with warnings.catch_warnings(record=True):
+            importlib.import_module(TRANSFER)
+        return step_on("cuda")
+
+    titles = "`cuda` alone", "with the default set"
+    print_header('a step that says "cuda"', "ms under `transfer_to_npu`", *titles)
+    for name, step_on in list(SMALL_MODELS.items())[: 1 if is_quick else None]:
+        prepare = functools.partial(with_transfer, step_on)
+        contestants = [Contestant(patches, prepare) for patches in ("", "cuda", "default,cuda")]
+        measure = functools.partial(race_apart, contestants, 12 * seconds, 1 if is_quick else 8)
+        theirs, *ours = forked(measure, must_work=True)
+        ratios = (f"{ratio(each, theirs):.3f}" for each in ours)
+        print_row(name, f"{statistics.median(theirs) * 1e3:.1f}", *ratios)
 
 
 def main(is_quick: bool, seconds: float) -> None:
