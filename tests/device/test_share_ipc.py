@@ -1,4 +1,6 @@
+import io
 import os
+import pickle
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
@@ -119,6 +121,50 @@ def test_reduce_tensor_keeps_its_form():
     assert rebuild is torch_npu.multiprocessing.reductions.rebuild_npu_tensor
     assert (len(args), args[6]) == (15, 1)
     assert describe(rebuild(*args)) == describe(tensor)
+
+
+class ArgumentsOnly(pickle.Unpickler):
+    def find_class(self, module, name):
+        if name == "rebuild_npu_tensor":
+            return lambda *arguments: arguments
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: matrix().to("npu:1").t()[1::2],
+        lambda: packed()[512:576].view(torch.float16),
+        lambda: torch.tensor(3.0).npu().requires_grad_(),
+        lambda: torch.nn.Parameter(matrix().npu()),
+    ],
+)
+@pytest.mark.guards_against_harm
+def test_a_message_says_what_torch_npus_own_says(make):
+    def message():
+        arguments = ArgumentsOnly(io.BytesIO(dumps(tensor))).load()
+        *about_the_tensor, _file, _slot, _event, waits_for_an_event = arguments
+        return about_the_tensor, waits_for_an_event  # Each has its own counter and event.
+
+    tensor = make()
+    patched = message()
+    npu_compat.revert()
+    assert patched == message()
+
+
+@pytest.mark.guards_against_harm
+def test_hooks_that_stay_behind_are_warned_of():
+    tensor = matrix().npu().requires_grad_()
+    tensor.register_hook(print)
+    with pytest.warns(UserWarning, match="will not be serialized"):
+        dumps(tensor)
+
+
+@pytest.mark.skipif(not hasattr(torch.Tensor, "names"), reason="this torch has no named tensors")
+@pytest.mark.guards_against_harm
+def test_names_are_not_dropped_in_silence():
+    with pytest.raises(RuntimeError, match="Named tensors"):
+        dumps(matrix().npu().refine_names("rows", None))
 
 
 @pytest.mark.guards_against_harm

@@ -24,15 +24,18 @@ Reduction = tuple[Function, tuple[Any, ...]]
 PICKLE_HEADER_SIZE = 512
 
 
+@functools.cache  # Reading a device's type takes several times as long as looking it up.
+def _is_an_npu(device: torch.device) -> bool:
+    return bool(device.type == "npu")
+
+
 def is_on_npu(storage: torch.UntypedStorage) -> bool:
-    # Reading a device's type takes several times as long as reading its index.
-    device = storage.device
-    return device.index is not None and device.type == "npu"
+    return _is_an_npu(storage.device)
 
 
 def is_dense_on_npu(tensor: torch.Tensor) -> bool:
     """Whether the tensor is an ordinary view of one NPU storage."""
-    if tensor.device.type != "npu" or tensor.layout != torch.strided:
+    if not _is_an_npu(tensor.device) or tensor.layout is not torch.strided:
         return False
     return not (tensor.is_nested or tensor.is_quantized)
 

@@ -41,7 +41,7 @@ class _Record:
         self.is_private = self.size > 0 and storages.is_private(self.base)
         if self.is_private:
             self.size = self.base.nbytes
-        self.placeholder = torch.UntypedStorage(1 if self.size else 0)
+        self.placeholder = torch.UntypedStorage()
         #: The device that the file is to name, if it is not the storage's own.
         self.location: str | None = None
         #: Under which it was first pickled.
@@ -106,9 +106,10 @@ class PinnedSave:
             storage_class = storages.storage_class(dtype)
         if record.dtype is None:
             record.dtype = dtype
-        elif record.dtype != dtype:  # Let torch refuse that, in its own words.
-            torchs_persistent_id(storages.typed(record.placeholder, record.dtype))
-            torchs_persistent_id(storages.typed(record.placeholder, dtype))
+        elif record.dtype != dtype and record.size:  # Let torch refuse that, in its own words.
+            one_byte = torch.UntypedStorage(1)
+            torchs_persistent_id(storages.typed(one_byte, record.dtype))
+            torchs_persistent_id(storages.typed(one_byte, dtype))
         self.records[f"data/{key}"] = record
         location = record.location or self._location_tag(record.storage)
         return kind, storage_class, key, location, record.size // dtype.itemsize

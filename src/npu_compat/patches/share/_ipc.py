@@ -58,7 +58,7 @@ def why_not_shareable(tensor: torch.Tensor) -> str | None:
     return reason
 
 
-def reduce(reducer: Function, tensor: torch.Tensor, to_pickle: bool = False) -> Reduction:
+def reduce(reducer: Function, tensor: torch.Tensor) -> Reduction:
     """As it makes a handle, torch_npu waits for the current stream, or records an event there."""
     try:
         reduction: Reduction = reducer(tensor)
@@ -69,7 +69,7 @@ def reduce(reducer: Function, tensor: torch.Tensor, to_pickle: bool = False) -> 
             if sign in str(error):
                 raise NotShareable(reason) from error
         raise
-    rebuild, args = reduction
+    _, args = reduction
     message = _message.parse(args)
     if message is None or message.storage_handle is None:
         return reduction
@@ -79,8 +79,6 @@ def reduce(reducer: Function, tensor: torch.Tensor, to_pickle: bool = False) -> 
         torch.UntypedStorage._release_ipc_counter_npu(file, slot)
         raise NotShareable(_DRIVER_REFUSED)
     _loopback.note(tensor, message)
-    if to_pickle:  # A tuple pickles faster than a torch.Size.
-        return rebuild, (message.tensor_cls, tuple(message.tensor_size), *args[2:])
     return reduction
 
 

@@ -50,9 +50,12 @@ class Sender:
         if self._mode == "copy" and not _marks.is_marked(tensor) and not _is_freed(tensor):
             return self._copy(reducer, tensor)
         try:
-            if not is_the_users and (reason := _ipc.why_not_shareable(tensor)):
+            if is_the_users:
+                return _ipc.reduce(reducer, tensor)
+            if reason := _ipc.why_not_shareable(tensor):
                 raise _ipc.NotShareable(reason)
-            return _ipc.reduce(reducer, tensor, to_pickle=True)
+            quickest = _message.make if _message.can_make(reducer, tensor) else reducer
+            return _ipc.reduce(quickest, tensor)
         except _ipc.NotShareable as refusal:
             self._check_that_a_copy_will_do(refusal, tensor)
         return self._copy(reducer, tensor)
