@@ -90,7 +90,10 @@ class Contestant(NamedTuple):
 def _serve_rounds(contestant: Contestant, connection: Connection) -> None:
     if simulator.is_running():  # Where its threads happen to run would outweigh what is measured.
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    npu_compat.apply(contestant.patches)
+    statuses = npu_compat.apply(contestant.patches)
+    for name in statuses.keys() & contestant.patches.split(","):
+        if statuses[name].state != "active":
+            raise SystemExit(f"{name} cannot be measured. {statuses[name].reason}")
     run = contestant.prepare()
     run()
     start = time.perf_counter()

@@ -53,7 +53,8 @@ def operators_page() -> str:
             rows.append([release, dtype, f"{counts['samples']:,}", *cells])
         for name, failure in figures["failures"].items():
             failing[name, ", ".join(failure["dtypes"])][release] = None
-            reasons[name] = failure["reason"].replace("|", "/").replace("`", "'")
+            reason = textwrap.shorten(failure["reason"], 100, placeholder=" …")
+            reasons[name] = reason.replace("|", "/").replace("`", "'")
     harmed = sum(figures["harmed"] for figures in recorded.values())
     failures = [["operator", "dtypes", "releases", "one of its errors"]]
     for (name, dtypes), releases in sorted(failing.items()):

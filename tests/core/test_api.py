@@ -73,6 +73,32 @@ def test_a_requirement_comes_and_goes_with_its_patch_and_can_hold_it_back():
     assert npu_compat.revert("extra")["needy"].reason == "It requires extra, which is off."
 
 
+@pytest.mark.parametrize("reverted", [None, "extra"])
+def test_a_patch_brings_back_a_requirement_that_was_reverted_earlier(reverted):
+    npu_compat.revert(reverted)
+    with npu_compat.applied("needy") as inside:
+        assert pending(inside) == ["extra", "needy"]
+    assert pending(npu_compat.status()) == []
+    assert pending(npu_compat.apply("needy")) == ["extra", "needy"]
+    assert pending(npu_compat.revert("needy")) == []
+
+
+def test_apply_brings_a_requirement_whatever_the_setting_says(monkeypatch):
+    monkeypatch.setenv("NPU_COMPAT", "-extra")
+    assert pending(npu_compat.apply("needy")) == ALL
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [("-default,+leaning", ["first", "leaning"]), ("-first,+leaning", ["second"])],
+)
+def test_only_its_name_keeps_a_requirement_off(monkeypatch, setting, expected):
+    patches = [*PATCHES, Patch("leaning", "is at fault", tuple, default=False, requires=["first"])]
+    monkeypatch.setattr(catalogue, "everything", lambda: {it.name: it for it in patches})
+    monkeypatch.setenv("NPU_COMPAT", setting)
+    assert pending(npu_compat.status()) == expected
+
+
 def test_applied_puts_back_the_earlier_state_after_an_error():
     npu_compat.apply("first")
     with pytest.raises(KeyError), npu_compat.applied("first,extra") as inside:

@@ -200,7 +200,8 @@ class Registry:
 
     def _snapshot(self) -> _Snapshot:
         with self.lock:
-            return _Snapshot(self._requests.over(self.automatic), dict(self._failures))
+            requests = self._requests.over(self.automatic, self.patches)
+            return _Snapshot(requests, dict(self._failures))
 
     def _resolve(self, snapshot: _Snapshot, only_asked: bool = True) -> dict[str, Status]:
         patches = self.patches

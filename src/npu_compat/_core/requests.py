@@ -6,7 +6,8 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from .gates import Request
+from ..plugin import Patch
+from .gates import Request, with_requirements
 
 
 class Entry(NamedTuple):
@@ -47,10 +48,19 @@ class Requests:
         since = [entry for entry in self.entries if entry not in before and entry not in added]
         self.entries = before + since
 
-    def over(self, automatic: Mapping[str, Request]) -> dict[str, Request]:
-        """The last word wins, except that asking for a patch again does not undo forcing it."""
+    def over(
+        self, automatic: Mapping[str, Request], patches: Mapping[str, Patch]
+    ) -> dict[str, Request]:
+        """The last word wins, except that asking for a patch again does not undo forcing it.
+
+        Asking for a patch is also the last word on those that it requires.
+        """
         result = dict(automatic)
         for entry in self.entries:
+            if entry.request is not Request.OFF:
+                for name in with_requirements([entry.name], patches):
+                    if result.get(name) is Request.OFF:
+                        del result[name]
             if entry.request is Request.ON and result.get(entry.name) is Request.FORCED:
                 continue
             result[entry.name] = entry.request

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..plugin import setting
 from . import catalogue, names
 from .catalogue import Catalogue
-from .gates import Request
+from .gates import Request, with_requirements
 
 _YES = ("1", "true", "yes", "on")
 _NO = ("0", "false", "no", "off", "none")
@@ -95,3 +95,10 @@ class _Choice:
                 self.is_on.setdefault(name, True)
             elif name not in self._removed_by_name:
                 self.is_on[name] = True
+                self._allow(with_requirements([name], patches))
+
+    def _allow(self, required: set[str]) -> None:
+        """Let a patch have those that it requires, if only a group has removed them."""
+        for name in required - self._removed_by_name:
+            if self.is_on.get(name) is False:
+                del self.is_on[name]

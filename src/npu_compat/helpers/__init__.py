@@ -6,6 +6,7 @@ The modules beside this one have more; docs/writing-a-patch.md lists them.
 from ._modules import (
     TRANSFER,
     as_npu,
+    import_transfer,
     is_from_torch_npu,
     is_started,
     stock,
@@ -13,4 +14,13 @@ from ._modules import (
     torch_npu,
 )
 
-__all__ = ["TRANSFER", "as_npu", "is_from_torch_npu", "is_started", "stock", "torch", "torch_npu"]
+__all__ = [
+    "TRANSFER",
+    "as_npu",
+    "import_transfer",
+    "is_from_torch_npu",
+    "is_started",
+    "stock",
+    "torch",
+    "torch_npu",
+]

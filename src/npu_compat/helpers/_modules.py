@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from ..plugin import Function
+from ..plugin import Function, NotApplicable
 
 TRANSFER = "torch_npu.contrib.transfer_to_npu"
 
@@ -62,6 +63,13 @@ def is_from_torch_npu(value: object) -> bool:
     scope = getattr(value, "__globals__", {})  # `functools.wraps` does not disguise this.
     modules = getattr(value, "__module__", None), scope.get("__name__")
     return any(str(module).startswith("torch_npu.") for module in modules)
+
+
+def import_transfer() -> None:
+    try:
+        importlib.import_module(TRANSFER)
+    except TypeError as error:  # As on 2.12.0rc1.
+        raise NotApplicable(f"transfer_to_npu cannot be imported: {error}") from None
 
 
 def as_npu(device: Any) -> Any:

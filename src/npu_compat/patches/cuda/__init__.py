@@ -24,14 +24,13 @@ cannot be raises, and names your line.
 from __future__ import annotations
 
 import contextlib
-import importlib
 import importlib.metadata
 import sys
 import warnings
 from collections.abc import Iterator
 
-from npu_compat import Edit, NotApplicable, Patch
-from npu_compat.helpers import TRANSFER, samples, torch
+from npu_compat import Edit, Patch
+from npu_compat.helpers import TRANSFER, import_transfer, samples, torch
 
 from . import _visible
 
@@ -60,10 +59,7 @@ def _importing_transfer() -> Iterator[None]:
 
 def _edits() -> Iterator[Edit]:
     yield from _visible.edits()
-    try:
-        importlib.import_module(TRANSFER)
-    except TypeError as error:  # As on 2.12.0rc1.
-        raise NotApplicable(f"transfer_to_npu cannot be imported: {error}") from None
+    import_transfer()
 
 
 def _edits_after_transfer() -> Iterator[Edit]:
@@ -88,10 +84,7 @@ def _edits_of_triton() -> Iterator[Edit]:
 
 def cuda_script() -> None:
     was_available = torch.cuda.is_available()
-    try:
-        importlib.import_module(TRANSFER)
-    except TypeError as error:  # As on 2.12.0rc1.
-        raise NotApplicable(f"transfer_to_npu cannot be imported: {error}") from None
+    import_transfer()
     samples.expect(was_available, "torch.cuda.is_available() is False")
     with torch.cuda.nvtx.range("step"), torch.profiler.profile() as profile:
         samples.expect_same(torch.ones(1, device="cuda") + 1, torch.full([1], 2.0).npu())

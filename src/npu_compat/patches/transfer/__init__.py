@@ -32,12 +32,11 @@ translate "cuda".
 - `x.device.type` is still "npu".
 """
 
-import importlib
 import pickle
 from collections.abc import Iterator
 
-from npu_compat import Edit, NotApplicable, Patch
-from npu_compat.helpers import TRANSFER, samples, torch
+from npu_compat import Edit, Patch
+from npu_compat.helpers import TRANSFER, import_transfer, samples, torch
 
 
 def _edits() -> Iterator[Edit]:
@@ -53,10 +52,7 @@ def cuda_code() -> None:
     """One reproducer for all, as the import takes seconds."""
     import tempfile
 
-    try:
-        importlib.import_module(TRANSFER)
-    except TypeError as error:  # As on 2.12.0rc1.
-        raise NotApplicable(f"transfer_to_npu cannot be imported: {error}") from None
+    import_transfer()
     samples.expect_same(torch.ones(1).cuda("cuda:0"), torch.asarray([1.0], device="cuda:0"))
     with tempfile.TemporaryDirectory() as folder:
         for name in "run_cuda.pt", "run_npu.pt":
