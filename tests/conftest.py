@@ -1,4 +1,5 @@
 import hypothesis
+import turns
 
 _common = {
     "deadline": None,
@@ -21,16 +22,21 @@ def pytest_addoption(parser):
         "--apart", action="store_true", help="only the cases that --together leaves out"
     )
     parser.addoption("--patch", help="run only this patch's tests, with that patch alone")
+    parser.addoption("--turn", type=int, choices=range(turns.COUNT), help="see tools/turns.py")
 
 
 def pytest_collection_modifyitems(config, items):
+    turn = config.getoption("--turn")
+
     def is_chosen(test):
+        if turn is not None:
+            return turns.falls_to(test, turn, config.getoption("--proofs"))
         patches = test.callspec.params.get("patches", "") if hasattr(test, "callspec") else ""
         if config.getoption("--apart"):
             return patches not in ("", "all")
         marker = test.get_closest_marker("patch")
         return marker and marker.args[0] == config.getoption("--patch") and "all" not in patches
 
-    if config.getoption("--patch") or config.getoption("--apart"):
+    if config.getoption("--patch") or config.getoption("--apart") or turn is not None:
         config.hook.pytest_deselected(items=[test for test in items if not is_chosen(test)])
         items[:] = [test for test in items if is_chosen(test)]

@@ -19,7 +19,7 @@ from environments import ROOT, RUNTIME, TESTING, UV, install, install_project, p
 #: The commands use this one unless they are given others.
 USUAL_RELEASE = "2.7.1"
 NEWEST_RELEASE = "2.13.0"
-#: Between them, these have every fault.
+#: Between them, these have every fault. After the first, there is one for each of `turns`.
 CI_RELEASES = [USUAL_RELEASE, NEWEST_RELEASE, "2.6.0", "2.10.0.post4"]
 OLDEST = ["packaging==21.0", "wrapt==1.14.0", "importlib-metadata==4.11.4"]
 OLDEST += ["xopen==2.0.2", "webencodings==0.5.1"]
@@ -145,15 +145,16 @@ def check_proofs(folder: Path) -> None:
     print("Each patch's tests fail without it.", flush=True)
 
 
-def test_the_rest(more_releases: list[str]) -> None:
+def test_the_rest(whole_releases: list[str]) -> None:
     test_without_torch_npu()
-    releases = list(dict.fromkeys(CI_RELEASES + more_releases))
+    releases = list(dict.fromkeys(CI_RELEASES + whole_releases))
     with tempfile.TemporaryDirectory() as files, tempfile.TemporaryDirectory() as evidence:
         exchange = f"--exchange={files}"
         options = exchange, f"--proofs={evidence}"
         test_the_rest_of_the_usual_release(*options)
-        for release in releases[1:]:
-            test_another_release(release, *options)
+        for turn, release in enumerate(releases[1:]):
+            share = [] if release in whole_releases else [f"--turn={turn}"]
+            test_another_release(release, *options, *share)
         for release in releases[:-1]:  # These have yet to read what the later ones wrote.
             python = environments.with_torch_npu(release)
             simulate(python, "-m", "pytest", "-q", exchange, "tests/device/test_exchange.py")
@@ -185,7 +186,7 @@ def benchmark(releases: list[str]) -> None:
 COMMANDS = {
     "verify": (verify, f"run `verify --simulate` on the releases, or on {USUAL_RELEASE}"),
     "test": (test, f"lint, types and the quicker tests, on the releases or on {USUAL_RELEASE}"),
-    "test-the-rest": (test_the_rest, "the other tests, on CI's four releases and on these"),
+    "test-the-rest": (test_the_rest, "the other tests: on CI's four releases, and whole on these"),
     "installs": (test_installs_and_examples, "test each way to install, and run the examples"),
     "benchmark": (benchmark, "run the benchmark on the simulator"),
 }

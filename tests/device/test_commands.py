@@ -5,10 +5,13 @@ import os
 import subprocess
 import sys
 
+import pytest
 import torch
 from support import needs_torch, python
 
 import npu_compat
+
+pytestmark = pytest.mark.on_every_turn
 
 WITHOUT_CANN = {"LD_LIBRARY_PATH": ""}
 

@@ -13,6 +13,8 @@ from support import Peer, fractal, matrix, packed, pin_saves, raw
 
 import npu_compat
 
+pytestmark = pytest.mark.on_every_turn
+
 
 def expected():
     return {

@@ -13,6 +13,8 @@ import torch_npu
 
 from npu_compat._core import catalogue
 
+pytestmark = pytest.mark.on_every_turn
+
 TOOLS = overrides.ROOT / "tools"
 
 

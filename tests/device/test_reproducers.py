@@ -18,6 +18,8 @@ from npu_compat._diagnose.logs import show
 from npu_compat._verify import isolate
 from npu_compat._verify.worker import trial
 
+pytestmark = pytest.mark.on_every_turn
+
 PATCHES = list(catalogue.built_in().values())
 
 

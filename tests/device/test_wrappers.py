@@ -17,6 +17,8 @@ import npu_compat
 from npu_compat import Kernel, Wrap
 from npu_compat._core import catalogue, targets
 
+pytestmark = pytest.mark.on_every_turn
+
 
 def look_up(target):
     module, path = target.split(":")

@@ -11,6 +11,8 @@ import torch_npu
 from installed import Machine
 from support import HAS_IPC
 
+pytestmark = pytest.mark.on_every_turn
+
 IS_PUBLISHED_WITH_CANN_8_3 = torch_npu.__version__ == "2.7.1"
 
 

@@ -4,7 +4,10 @@ import json
 import subprocess
 import sys
 
+import pytest
 from support import python
+
+pytestmark = pytest.mark.on_every_turn
 
 CALLS = """
 import multiprocessing, traceback, torch, torch_npu

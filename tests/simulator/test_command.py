@@ -10,6 +10,8 @@ from support import python
 
 from npu_compat import simulator
 
+pytestmark = pytest.mark.on_every_turn
+
 COMMAND = [sys.executable, "-m", "npu_compat"]
 
 

@@ -9,6 +9,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.on_every_turn
+
 SIMULATE = [sys.executable, "-m", "npu_compat", "simulate"]
 JOB = """\
 import multiprocessing, os, torch, torch_npu
