@@ -51,8 +51,8 @@ def run_script(release: str, name: str) -> Any:
 
 
 def repeatable(outcome: str) -> str:
-    """Without the addresses that would fill every diff."""
-    return re.sub(r" at 0x\w+", "", outcome)[:100].rstrip()
+    """Without the addresses and the paths of modules, which would fill every diff."""
+    return re.sub(r" at 0x\w+| \(/[^)]*\)?", "", outcome)[:100].rstrip()
 
 
 class Survey:
