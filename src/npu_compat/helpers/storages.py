@@ -122,10 +122,10 @@ def _in_form_of(given: Any, storage: torch.UntypedStorage) -> Any:
 def spanning(original: Function, storage: Any) -> torch.Tensor:
     """A wrapper for torch_npu's function that makes the descriptor's tensor."""
     own = untyped(storage)
-    size_of = torch._C.StorageBase.nbytes
-    size = size_of(own)
-    if not has_descriptor(own) and size and is_on_npu(own):
-        return original(_in_form_of(storage, first_bytes(own, size)))
+    safe = with_descriptor(own)
+    if safe is not own:
+        return original(_in_form_of(storage, safe))
+    size = nbytes(own)
     try:
         base = original(storage)
     except RuntimeError as error:
@@ -133,7 +133,7 @@ def spanning(original: Function, storage: Any) -> torch.Tensor:
         if "unequal size length" not in str(error):
             raise
         return original(_in_form_of(storage, first_bytes(own, size)))
-    if 0 < size < size_of(own) and not is_private(base):
+    if 0 < size < nbytes(own) and not is_private(base):
         # A loaded dtype view may be described as larger than it is, and has been grown to fit.
         own.resize_(size)
         base = original(storage)
