@@ -51,7 +51,7 @@ class DoubleBuffer:
             buffer = self._buffers.pop(0)
         self._buffers.append(buffer)
         sources = [_copyable(base) for base in batch]
-        sizes = [target.nbytes for target in pinned.start_copies(sources, buffer)]
+        sizes = [target.nbytes for target in pinned.copies_in_turn(sources, buffer)]
         devices = {base.get_device() for base in batch}
         streams = [torch.npu.current_stream(index) for index in devices]
         for stream in streams:

@@ -69,7 +69,7 @@ class Batches:
         if len(batch) == 1:
             return
         sources = [storages.readable(tensor.detach()) for tensor in batch]
-        targets = list(pinned.start_copies(sources, pinned.new_buffer(used)))
+        targets = pinned.start_copies(sources, pinned.new_buffer(used))
         for index in {tensor.get_device() for tensor in batch}:
             devices.wait_for_current_stream(index)
         # The pinned buffer is freed here, while the sender has the thread on a device.
